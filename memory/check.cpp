@@ -1,0 +1,31 @@
+#include "memory/check.hpp"
+
+#include <array>
+#include <new>
+
+namespace troupe {
+
+Error current_error() {
+  try {
+    throw;
+  } catch (const Error& error) {
+    return error;
+  } catch (const std::bad_alloc&) {
+    return Error("out of memory", Error::Kind::out_of_memory);
+  } catch (const std::exception& error) {
+    return Error(error.what());
+  } catch (...) {
+    return Error("unknown exception");
+  }
+}
+
+std::string format_bytes(size_t bytes) {
+  if (bytes < 1024) return fmt::format("{} B", bytes);
+  constexpr std::array units{"KiB", "MiB", "GiB", "TiB"};
+  auto amount = static_cast<double>(bytes) / 1024;
+  size_t unit = 0;
+  for (; amount >= 1024 && unit + 1 < units.size(); ++unit) amount /= 1024;
+  return fmt::format("{:.1f} {}", amount, units[unit]);
+}
+
+}  // namespace troupe
