@@ -1,0 +1,127 @@
+#include <vector>
+
+#include "graph/kernels/conv.hpp"
+#include "graph/kernels/copy.hpp"
+#include "graph/kernels/gemm.hpp"
+#include "memory/check.hpp"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "graph/kernels/conv_gathered.cpp"
+#include <hwy/foreach_target.h>
+
+#include "graph/kernels/simd-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace troupe::HWY_NAMESPACE {
+namespace {
+
+HWY_INLINE void copy(const float* from, float* to, int64_t n) {
+  for (int64_t i = 0; i < n; i += lanes) store(load(from + i, n - i), to + i, n - i);
+}
+
+/// Writes the window of each of `count` output pixels as one row, with zeros for padding.
+HWY_FLATTEN void gather_windows(const Geometry& geometry, const float* in, int64_t channels,
+                                int64_t first, int64_t count, float* rows, int64_t stride) {
+  const Geometry g = geometry;
+  const int64_t step = g.axes[2].dilation * g.in_channels;
+  auto cursor = g.cursor_at(first);
+  for (int64_t i = 0; i < count; ++i, rows += stride, g.advance(cursor)) {
+    int64_t filled = 0;
+    const auto pad_to = [&](int64_t end) HWY_ATTR {
+      for (; filled < end; filled += lanes) store(splat(0), rows + filled, end - filled);
+    };
+    g.for_window_rows(cursor, [&](int64_t tap, int64_t pixel, int64_t n) HWY_ATTR {
+      pad_to(tap * channels);
+      const float* from = in + pixel * g.in_channels;
+      if (step == channels) {
+        copy(from, rows + tap * channels, n * channels);
+      } else {
+        for (int64_t t = 0; t < n; ++t)
+          copy(from + t * step, rows + (tap + t) * channels, channels);
+      }
+      filled = (tap + n) * channels;
+    });
+    pad_to(g.taps() * channels);
+  }
+}
+
+}  // namespace
+}  // namespace troupe::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace troupe {
+
+HWY_EXPORT(gather_windows);
+
+namespace {
+
+int64_t packed_floats(const Shape& weights, int64_t groups) {
+  return groups * packed_size(weights.count(1), weights[0] / groups);
+}
+
+void pack(const Tensor& weights, int64_t groups, float* packed) {
+  const Shape& shape = weights.shape();
+  const int64_t k = shape.count(1);
+  const int64_t n = shape[0] / groups;
+  // Within a filter, channels become the innermost axis, as they are in a gathered window.
+  const Tensor filters(DType::float32, shape);
+  ThisThread worker;
+  permute(weights.reshaped({shape[0], shape[1], shape.count(2)}), std::array<int64_t, 3>{0, 2, 1},
+          filters, worker);
+  for (int64_t group = 0; group < groups; ++group) {
+    pack_matrix({filters.data<float>() + group * n * k, 1, k}, k, n,
+                packed + group * packed_size(k, n));
+  }
+}
+
+void run(const ConvProblem& p, Workers& workers) {
+  const Geometry& g = p.geometry;
+  const int64_t channels = g.in_channels / p.groups;
+  const int64_t m = g.out_pixels();
+  const int64_t n = g.out_channels / p.groups;
+  const int64_t k = g.taps() * channels;
+  const auto product = [&](int64_t group) {
+    return Gemm{.m = m,
+                .n = n,
+                .k = k,
+                .a = p.in,
+                .packed_b = p.packed_weights + group * packed_size(k, n),
+                .c = p.out + group * n,
+                .c_stride = g.out_channels,
+                .finish = p.finish.from(group * n, group * n)};
+  };
+  const auto pointwise = [](const Geometry::Axis& axis) {
+    return axis.kernel == 1 && axis.stride == 1 && axis.in == axis.out;
+  };
+  if (p.groups == 1 && std::ranges::all_of(g.axes, pointwise)) {
+    Gemm whole = product(0);
+    whole.a_stride = k;
+    return gemm(whole, workers);
+  }
+
+  // Few rows keep the windows in cache, and many make good use of each pass over the weights.
+  const int64_t stride = round_up(k, 16) | 16;
+  const int64_t max_rows = k * n <= 32768 ? 24 : std::clamp<int64_t>(120000 / stride, 54, 192);
+  const double ns = gemm_ns(m, n, k) * static_cast<double>(p.groups);
+  const GemmTiles tiles(m, n, max_rows, 0, ns < Workers::shared_ns ? 1 : workers.count());
+  workers.parallel_for(tiles.count(), ns, [&](int64_t index, Scratch& scratch) {
+    const auto tile = tiles[index];
+    float* rows = scratch.floats(tile.rows * stride);
+    for (int64_t group = 0; group < p.groups; ++group) {
+      HWY_DYNAMIC_DISPATCH(gather_windows)
+      (g, p.in + group * channels, channels, tile.row, tile.rows, rows, stride);
+      Gemm part = product(group).part(tile.row, tile.rows, tile.column, tile.columns);
+      part.a = rows;
+      part.a_stride = stride;
+      gemm(part);
+    }
+  });
+}
+
+}  // namespace
+
+const ConvMethod gathered_conv{packed_floats, pack, run};
+
+}  // namespace troupe
+#endif

@@ -1,0 +1,40 @@
+// Data movement. It depends on element sizes, never on element types.
+#pragma once
+
+#include <functional>
+
+#include "graph/kernels/workers.hpp"
+#include "memory/tensor.hpp"
+
+namespace troupe {
+
+/// Elements of a tensor: where the first is, and the distance between neighbours on each axis.
+struct Strided {
+  const Tensor& tensor;
+  Shape strides;
+  int64_t offset = 0;
+};
+
+/// Copies an index space of `sizes`. Source strides may be zero or negative.
+void copy_strided(const Shape& sizes, const Strided& from, const Strided& to, Workers& workers);
+
+/// Fills `to` with `from` broadcast to its shape.
+void expand(const Tensor& from, const Tensor& to, Workers& workers);
+
+/// Fills `to`, in row-major order, with `from` with its axes in `order`.
+void permute(const Tensor& from, std::span<const int64_t> order, const Tensor& to,
+             Workers& workers);
+
+/// Copies between two layouts of one shape.
+void relayout(const Tensor& from, const Tensor& to, Workers& workers);
+
+/// Fills `to`, taking index `i` of each axis from index `source(axis, i)` of `from`. Where any of
+/// those is negative, it takes the element at `fill`.
+void remap(const Tensor& from, const Tensor& to, const void* fill, Workers& workers,
+           const std::function<int64_t(size_t, int64_t)>& source);
+
+/// to[i * to_stride + j] = from[j * from_stride + i], for i below `rows` and j below `columns`.
+void transpose_floats(const float* from, int64_t from_stride, float* to, int64_t to_stride,
+                      int64_t rows, int64_t columns);
+
+}  // namespace troupe

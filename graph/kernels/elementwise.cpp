@@ -1,0 +1,208 @@
+#include "graph/kernels/elementwise.hpp"
+
+#include <boost/container/static_vector.hpp>
+#include <cmath>
+#include <numbers>
+
+#include "graph/kernels/walk.hpp"
+#include "memory/check.hpp"
+
+namespace troupe {
+namespace {
+
+constexpr int64_t block = 256;
+
+template <class Wide, class Function>
+void map(Wide* out, const std::array<const Wide*, 3>& in, int64_t n, const Function& function) {
+  for (int64_t i = 0; i < n; ++i) {
+    if constexpr (std::is_invocable_v<Function, Wide>) {
+      out[i] = static_cast<Wide>(function(in[0][i]));
+    } else if constexpr (std::is_invocable_v<Function, Wide, Wide>) {
+      out[i] = static_cast<Wide>(function(in[0][i], in[1][i]));
+    } else {
+      out[i] = function(in[0][i], in[1][i], in[2][i]);
+    }
+  }
+}
+
+/// Signed overflow is undefined, so integers wrap as unsigned ones.
+template <class Wide>
+using Ring = std::conditional_t<std::is_integral_v<Wide>, uint64_t, Wide>;
+
+template <class Wide>
+Ring<Wide> ring(Wide x) {
+  return static_cast<Ring<Wide>>(x);
+}
+
+template <class Wide>
+Wide divide(Wide a, Wide b) {
+  if constexpr (std::is_integral_v<Wide>) {
+    if (b == 0) fail("integer division by zero");
+    if (std::is_signed_v<Wide> && b == static_cast<Wide>(-1)) return static_cast<Wide>(-ring(a));
+  }
+  return a / b;
+}
+
+template <class Wide>
+Wide remainder(Wide a, Wide b) {
+  if constexpr (std::is_integral_v<Wide>) {
+    return static_cast<Wide>(ring(a) - ring(divide(a, b)) * ring(b));
+  } else {
+    return std::fmod(a, b);
+  }
+}
+
+template <class Wide>
+Wide power(Wide base, Wide exponent) {
+  if constexpr (std::is_integral_v<Wide>) {
+    if (std::cmp_less(exponent, 0) && std::cmp_not_equal(base, -1)) return base == 1 ? 1 : 0;
+    uint64_t result = 1;
+    for (uint64_t square = ring(base), bits = ring(exponent); bits != 0; bits >>= 1U) {
+      if ((bits & 1U) != 0) result *= square;
+      square *= square;
+    }
+    return static_cast<Wide>(result);
+  } else {
+    return std::pow(base, exponent);
+  }
+}
+
+void compute_real(Primitive primitive, double* out, const std::array<const double*, 3>& in,
+                  int64_t n) {
+  const auto each = [&](const auto& function) { map(out, in, n, function); };
+  switch (primitive) {
+    case Primitive::sqrt: return each([](double x) { return std::sqrt(x); });
+    case Primitive::exp: return each([](double x) { return std::exp(x); });
+    case Primitive::log: return each([](double x) { return std::log(x); });
+    case Primitive::sin: return each([](double x) { return std::sin(x); });
+    case Primitive::cos: return each([](double x) { return std::cos(x); });
+    case Primitive::tanh: return each([](double x) { return std::tanh(x); });
+    case Primitive::erf: return each([](double x) { return std::erf(x); });
+    case Primitive::floor: return each([](double x) { return std::floor(x); });
+    case Primitive::ceil: return each([](double x) { return std::ceil(x); });
+    case Primitive::round: return each([](double x) { return std::nearbyint(x); });
+    case Primitive::sigmoid: return each([](double x) { return 1 / (1 + std::exp(-x)); });
+    default: return each([](double x) { return x * std::erfc(-x / std::numbers::sqrt2) / 2; });
+  }
+}
+
+template <class Wide>
+void compute(Primitive primitive, Wide* out, const std::array<const Wide*, 3>& in, int64_t n) {
+  const auto each = [&](const auto& function) { map(out, in, n, function); };
+  const auto is_nan = [](Wide x) { return std::isnan(static_cast<double>(x)); };
+  switch (primitive) {
+    case Primitive::add: return each([](Wide a, Wide b) { return ring(a) + ring(b); });
+    case Primitive::subtract: return each([](Wide a, Wide b) { return ring(a) - ring(b); });
+    case Primitive::multiply: return each([](Wide a, Wide b) { return ring(a) * ring(b); });
+    case Primitive::divide: return each([](Wide a, Wide b) { return divide(a, b); });
+    case Primitive::power: return each([](Wide a, Wide b) { return power(a, b); });
+    case Primitive::remainder: return each([](Wide a, Wide b) { return remainder(a, b); });
+    case Primitive::modulo:
+      return each([](Wide a, Wide b) {
+        const Wide rest = remainder(a, b);
+        return rest != 0 && (rest > 0) != (b > 0) ? rest + b : rest;
+      });
+    case Primitive::min: return each([&](Wide a, Wide b) { return b < a || is_nan(b) ? b : a; });
+    case Primitive::max: return each([&](Wide a, Wide b) { return b > a || is_nan(b) ? b : a; });
+    case Primitive::negate: return each([](Wide x) { return -ring(x); });
+    case Primitive::abs: return each([](Wide x) { return x > 0 ? ring(x) : 0 - ring(x); });
+    case Primitive::equal: return each([](Wide a, Wide b) { return a == b; });
+    case Primitive::less: return each([](Wide a, Wide b) { return a < b; });
+    case Primitive::less_or_equal: return each([](Wide a, Wide b) { return a <= b; });
+    case Primitive::select: return each([](Wide c, Wide a, Wide b) { return c != 0 ? a : b; });
+    default:
+      if constexpr (std::is_floating_point_v<Wide>) return compute_real(primitive, out, in, n);
+      fail("it needs floating-point inputs");
+  }
+}
+
+/// Computes up to a block of elements, a term at a time, in `room`.
+template <class Wide>
+void run_wide(const Formula& formula, std::span<const Tensor* const> inputs, const Walk& walk,
+              const Walk::Offsets& offsets, int64_t skip, int64_t n, Wide* room) {
+  Wide* result = room;
+  for (const Formula::Term& term : formula.terms) {
+    if (term.primitive == Primitive::constant) {
+      convert(DType::float64, &term.constant, dtype_of<Wide>, result, 1);
+      std::fill_n(result + 1, n - 1, *result);
+    } else if (term.primitive == Primitive::input) {
+      const size_t i = term.operands[0];
+      const auto start = static_cast<size_t>(offsets[i] + skip * walk.stride(0, i));
+      const int64_t distinct = walk.stride(0, i) == 0 ? 1 : n;
+      convert(inputs[i]->dtype(), inputs[i]->data() + start * size_of(inputs[i]->dtype()),
+              dtype_of<Wide>, result, static_cast<size_t>(distinct));
+      std::fill(result + distinct, result + n, *result);
+    } else {
+      const auto at = [&](size_t i) -> const Wide* { return room + term.operands[i] * block; };
+      compute<Wide>(term.primitive, result, {at(0), at(1), at(2)}, n);
+    }
+    result += block;
+  }
+}
+
+template <class Wide>
+void map_wide(const Formula& formula, std::span<const Tensor* const> inputs, const Tensor& out,
+              const Walk& walk, Workers& workers) {
+  const auto terms = std::ssize(formula.terms);
+  workers.for_ranges(walk.count(), formula.ns(false), [&](auto first, auto last, Scratch& scratch) {
+    auto* room = reinterpret_cast<Wide*>(scratch.floats(2 * terms * block));
+    walk.for_runs(first, last, [&](const Walk::Offsets& offsets, int64_t index, int64_t count) {
+      for (int64_t done = 0; done < count; done += block) {
+        const int64_t n = std::min(block, count - done);
+        run_wide(formula, inputs, walk, offsets, done, n, room);
+        convert(dtype_of<Wide>, room + (terms - 1) * block, out.dtype(),
+                out.data() + static_cast<size_t>(index + done) * size_of(out.dtype()),
+                static_cast<size_t>(n));
+      }
+    });
+  });
+}
+
+void map_vectors(const VectorCode& code, double ns, std::span<const Tensor* const> inputs,
+                 const Tensor& out, const Walk& walk, Workers& workers) {
+  // Tiles are cut between blocks, so that two workers never write to one cache line.
+  workers.for_ranges(ceil_div(walk.count(), block), ns * block, [&](auto first, auto last, auto&) {
+    std::array<VectorCode::Input, Formula::max_inputs> operands;
+    walk.for_runs(first * block, std::min(last * block, walk.count()),
+                  [&](const Walk::Offsets& offsets, int64_t index, int64_t n) {
+                    for (size_t i = 0; i < inputs.size(); ++i) {
+                      operands[i] = {inputs[i]->data<float>() + offsets[i], walk.stride(0, i) == 0};
+                    }
+                    code.run(operands.data(), out.data<float>() + index, n);
+                  });
+  });
+}
+
+}  // namespace
+
+void elementwise(const Formula& formula, const VectorCode* code,
+                 std::span<const Tensor* const> inputs, const Tensor& out, Workers& workers) {
+  boost::container::static_vector<Shape, Formula::max_inputs> strides;
+  bool all_float32 = out.dtype() == DType::float32;
+  bool any_floating = false;
+  bool any_signed = false;
+  for (const Tensor* input : inputs) {
+    Shape padded;
+    for (size_t axis = input->rank(); axis < out.rank(); ++axis) padded.push_back(1);
+    for (const int64_t size : input->shape()) padded.push_back(size);
+    strides.push_back(broadcast_strides(stored_shape(padded, out.layout()), out.rank()));
+    if (input->dtype() != DType::float32) all_float32 = false;
+    if (is_floating(input->dtype())) {
+      any_floating = true;
+    } else if (is_integer(input->dtype()) && !is_unsigned(input->dtype())) {
+      any_signed = true;
+    }
+  }
+  const Walk walk(out.stored_shape(), {strides.data(), strides.size()});
+  if (code != nullptr && all_float32) {
+    map_vectors(*code, formula.ns(true), inputs, out, walk, workers);
+  } else if (any_floating) {
+    map_wide<double>(formula, inputs, out, walk, workers);
+  } else if (any_signed) {
+    map_wide<int64_t>(formula, inputs, out, walk, workers);
+  } else {
+    map_wide<uint64_t>(formula, inputs, out, walk, workers);
+  }
+}
+
+}  // namespace troupe

@@ -1,0 +1,170 @@
+#include "graph/kernels/reduce.hpp"
+
+#include <array>
+#include <cmath>
+#include <limits>
+
+#include "memory/check.hpp"
+
+namespace troupe {
+namespace {
+
+/// Calls `body` with the elements of `in` as float, double, int64 or uint64.
+template <class Body>
+void with_elements(const Tensor& in, Allocator& memory, const Body& body) {
+  const auto as = [&]<class T>(T) {
+    if (in.dtype() == dtype_of<T>) return body(in.data<const T>());
+    const Tensor wide = memory.tensor(dtype_of<T>, in.shape());
+    convert(in.dtype(), in.data(), wide.dtype(), wide.data(), static_cast<size_t>(in.count()));
+    body(wide.data<const T>());
+  };
+  if (in.dtype() == DType::float64) return as(double{});
+  if (is_floating(in.dtype())) return as(float{});
+  if (in.dtype() == DType::uint64) return as(uint64_t{});
+  as(int64_t{});
+}
+
+template <class T>
+using Total = std::conditional_t<std::is_floating_point_v<T>, double, T>;
+
+template <class T>
+bool is_nan(T x) {
+  if constexpr (std::is_floating_point_v<T>) return std::isnan(x);
+  return false;
+}
+
+/// Integers wrap.
+template <class T, class Operation>
+T wrapping(T a, T b, Operation operation) {
+  using Ring = std::conditional_t<std::is_integral_v<T>, uint64_t, T>;
+  return static_cast<T>(operation(static_cast<Ring>(a), static_cast<Ring>(b)));
+}
+
+template <class T>
+void write(const T* values, int64_t n, const Tensor& out, int64_t at) {
+  convert(dtype_of<T>, values, out.dtype(),
+          out.data() + static_cast<size_t>(at) * size_of(out.dtype()), static_cast<size_t>(n));
+}
+
+/// Folds a contiguous run in eight chains, which the compiler can vectorise.
+template <class T, class Fold>
+Total<T> fold_run(const T* x, int64_t length, Total<T> start, const Fold& fold) {
+  std::array<Total<T>, 8> chains;
+  chains.fill(start);
+  int64_t i = 0;
+  for (; i + 8 <= length; i += 8) {
+    for (int64_t j = 0; j < 8; ++j) chains.data()[j] = fold(chains.data()[j], x[i + j]);
+  }
+  for (; i < length; ++i) start = fold(start, x[i]);
+  for (const auto chain : chains) start = fold(start, chain);
+  return start;
+}
+
+template <class T, class Fold>
+void fold_axis(const T* in, AroundAxis axis, const Tensor& out, Workers& workers, Total<T> start,
+               int64_t divisor, const Fold& fold) {
+  const double ns = 2 + static_cast<double>(axis.length) * 0.5;
+  workers.for_ranges(axis.outer * axis.inner, ns, [&](int64_t first, int64_t last, Scratch&) {
+    std::array<Total<T>, 256> block;
+    Total<T>* totals = block.data();
+    for (int64_t n = 0; first < last; first += n) {
+      n = std::min(last - first, std::ssize(block));
+      if (axis.inner == 1) {
+        for (int64_t j = 0; j < n; ++j) {
+          totals[j] = fold_run(in + (first + j) * axis.length, axis.length, start, fold);
+        }
+      } else {
+        const int64_t column = first % axis.inner;
+        n = std::min(n, axis.inner - column);
+        std::fill_n(totals, n, start);
+        for (int64_t i = 0; i < axis.length; ++i) {
+          const T* x = in + (first - column) * axis.length + i * axis.inner + column;
+          for (int64_t j = 0; j < n; ++j) totals[j] = fold(totals[j], x[j]);
+        }
+      }
+      if (divisor > 1 || (divisor == 0 && std::is_floating_point_v<T>)) {
+        for (int64_t j = 0; j < n; ++j) totals[j] /= static_cast<Total<T>>(divisor);
+      }
+      write(totals, n, out, first);
+    }
+  });
+}
+
+/// The identity of max or min: an infinity, or an end of the range of the integer type `dtype`.
+template <class T>
+T extreme(DType dtype, bool lowest) {
+  if constexpr (std::is_floating_point_v<T>) {
+    return lowest ? -INFINITY : INFINITY;
+  } else {
+    if (dtype == DType::boolean) return lowest ? 0 : 1;
+    const uint64_t top = UINT64_MAX >> (64 - 8 * size_of(dtype) + (is_unsigned(dtype) ? 0 : 1));
+    return static_cast<T>(!lowest ? top : (is_unsigned(dtype) ? 0 : ~top));
+  }
+}
+
+}  // namespace
+
+void reduce(Reduction reduction, const Tensor& in, AroundAxis axis, const Tensor& out,
+            Workers& workers, Allocator& memory) {
+  with_elements(in, memory, [&]<class T>(const T* x) {
+    using W = Total<T>;
+    const auto run = [&](W start, const auto& fold) {
+      fold_axis(x, axis, out, workers, start, reduction == Reduction::mean ? axis.length : 1, fold);
+    };
+    switch (reduction) {
+      case Reduction::product:
+        return run(1, [](W a, W b) { return wrapping(a, b, std::multiplies{}); });
+      case Reduction::max:
+        return run(extreme<W>(in.dtype(), true),
+                   [](W a, W b) { return b > a || is_nan(b) ? b : a; });
+      case Reduction::min:
+        return run(extreme<W>(in.dtype(), false),
+                   [](W a, W b) { return b < a || is_nan(b) ? b : a; });
+      default: return run(0, [](W a, W b) { return wrapping(a, b, std::plus{}); });
+    }
+  });
+}
+
+void arg_extreme(bool largest, bool last, const Tensor& in, AroundAxis axis, const Tensor& out,
+                 Workers& workers, Allocator& memory) {
+  with_elements(in, memory, [&]<class T>(const T* elements) {
+    const auto beats = [&](T a, T b) {
+      return (largest ? a > b : a < b) || (is_nan(a) && !is_nan(b));
+    };
+    const auto ns = static_cast<double>(axis.length);
+    workers.for_ranges(axis.outer * axis.inner, ns, [&](int64_t from, int64_t to, Scratch&) {
+      for (int64_t item = from; item < to; ++item) {
+        const T* x = elements + item / axis.inner * axis.length * axis.inner + item % axis.inner;
+        int64_t position = 0;
+        T best = x[0];
+        for (int64_t i = 1; i < axis.length; ++i) {
+          if (const T next = x[i * axis.inner]; last ? !beats(best, next) : beats(next, best)) {
+            best = next;
+            position = i;
+          }
+        }
+        out.data<int64_t>()[item] = position;
+      }
+    });
+  });
+}
+
+void cumulative_sum(bool exclusive, bool reverse, const Tensor& in, AroundAxis axis,
+                    const Tensor& out, Allocator& memory) {
+  with_elements(in, memory, [&]<class T>(const T* x) {
+    const Tensor result = memory.tensor(dtype_of<T>, in.shape());
+    for (int64_t line = 0; line < axis.outer * axis.inner; ++line) {
+      const int64_t base = line / axis.inner * axis.length * axis.inner + line % axis.inner;
+      T sum = 0;
+      for (int64_t i = 0; i < axis.length; ++i) {
+        const int64_t at = base + (reverse ? axis.length - 1 - i : i) * axis.inner;
+        const T next = wrapping(sum, x[at], std::plus{});
+        result.data<T>()[at] = exclusive ? sum : next;
+        sum = next;
+      }
+    }
+    write(result.data<T>(), result.count(), out, 0);
+  });
+}
+
+}  // namespace troupe

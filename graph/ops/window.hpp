@@ -1,0 +1,79 @@
+// Operators that slide a window over images.
+#pragma once
+
+#include "graph/kernels/conv.hpp"
+#include "graph/kernels/pool.hpp"
+#include "graph/ops/weighted.hpp"
+
+namespace troupe {
+
+/// The attributes that convolution and pooling share. The kernel's size is given apart.
+class Window {
+ public:
+  explicit Window(AttributeReader& attributes);
+
+  /// The output's dimensions, with the input's channels.
+  [[nodiscard]] Dims output(const Dims& input, const Dims& kernel, bool round_up = false) const;
+  [[nodiscard]] Geometry geometry(const Shape& input, std::span<const int64_t> kernel,
+                                  const Shape& output) const;
+  [[nodiscard]] bool is_dense() const;
+
+ private:
+  enum class AutoPad : uint8_t { none, valid, same_upper, same_lower };
+
+  AutoPad auto_pad_;
+  Ints strides_;
+  Ints dilations_;
+  Ints pads_;
+};
+
+/// Convolution as ONNX has it. With constant weights, a pass turns it into a `PackedConv`.
+class Conv final : public Operator {
+ public:
+  explicit Conv(AttributeReader& attributes);
+  void infer(Inference& in) const override;
+  void run(const Invocation& call) const override;
+
+ private:
+  friend class PackedConv;
+  [[nodiscard]] Dims output(Inference& in, const Dims& weights) const;
+
+  Window window_;
+  int64_t groups_;
+  Ints kernel_;
+};
+
+/// Takes and gives channels-last tensors.
+class PackedConv final : public Weighted {
+ public:
+  PackedConv(const Conv& conv, const Shape& weight_shape);
+
+  [[nodiscard]] size_t output_channel_axis(size_t /*rank*/) const override { return 1; }
+  [[nodiscard]] Constant pack(const Constant& unpacked) const override;
+  void infer(Inference& in) const override;
+  void run(const Invocation& call) const override;
+
+ private:
+  [[nodiscard]] std::shared_ptr<Weighted> clone() const override {
+    return std::make_shared<PackedConv>(*this);
+  }
+
+  Conv conv_;
+  const ConvMethod* method_ = &gathered_conv;
+};
+
+/// Keeps its input's layout, and is fastest on channels-last tensors.
+class Pool final : public Operator {
+ public:
+  Pool(AttributeReader& attributes, Pooling pooling);
+  void infer(Inference& in) const override;
+  void run(const Invocation& call) const override;
+
+ private:
+  Window window_;
+  Ints kernel_;
+  bool round_up_;
+  Pooling pooling_;
+};
+
+}  // namespace troupe

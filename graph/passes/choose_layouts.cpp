@@ -1,0 +1,87 @@
+// Flatten(Pool(Relu(Conv(x))))   =>   Flatten(to plain(Pool(Relu(Conv(to channels last(x))))))
+//
+// Convolution and pooling want channels last. Operators that do not mind keep what they are given,
+// so a network changes layout once on the way in and once on the way out.
+#include <map>
+
+#include "graph/ops/elementwise.hpp"
+#include "graph/ops/movement.hpp"
+#include "graph/ops/window.hpp"
+#include "graph/passes/editor.hpp"
+#include "graph/passes/passes.hpp"
+
+namespace troupe {
+namespace {
+
+/// Whether a tensor, padded to `rank` axes, is stored alike in both layouts.
+bool is_indifferent(Dims dims, size_t rank) {
+  dims.insert(dims.begin(), rank - dims.size(), 1);
+  return dims[1] == 1 || product(dims, 2) == 1;
+}
+
+class Chooser {
+ public:
+  explicit Chooser(Editor& editor) : editor_(editor) {}
+
+  void choose(Node& node) {
+    const Layout layout = layout_for(node);
+    for (size_t i = 0; i < node.inputs.size(); ++i) {
+      ValueId& input = node.inputs[i];
+      if (input == no_value || node.op->traits().reads_only_shapes) continue;
+      if (node.as<Weighted>() != nullptr && (i == Weighted::weights || i == Weighted::bias))
+        continue;
+      const bool as_is =
+          layout == Layout::channels_last && node.as<Elementwise>() != nullptr &&
+          is_indifferent(*editor_.dims(input), editor_.dims(node.outputs[0])->size());
+      if (!as_is) input = in_layout(input, layout, node.label);
+    }
+    editor_.graph().values[node.outputs[0]].type.layout = layout;
+  }
+
+  ValueId in_layout(ValueId value, Layout layout, const std::string& label) {
+    if (editor_.type(value).layout == layout) return value;
+    const auto [entry, added] = converted_.try_emplace(value);
+    if (!added) return entry->second;
+    const Dims& dims = *editor_.dims(value);
+    const auto op = std::make_shared<const Relayout>(layout, is_indifferent(dims, dims.size()));
+    return entry->second = editor_.add({.type = "Relayout", .inputs = {value}, .op = op}, label);
+  }
+
+ private:
+  [[nodiscard]] Layout layout_for(const Node& node) const {
+    const Dims* dims = editor_.dims(node.outputs[0]);
+    if (dims == nullptr || node.op->traits().dynamic) return Layout::plain;
+    if (node.as<PackedConv>() != nullptr || node.as<Pool>() != nullptr)
+      return Layout::channels_last;
+    if (node.as<Elementwise>() == nullptr && node.as<Concat>() == nullptr &&
+        node.type != "GlobalAveragePool" && node.type != "GlobalMaxPool") {
+      return Layout::plain;
+    }
+    const auto is_last = [&](ValueId input) { return editor_.type(input).layout != Layout::plain; };
+    const auto can_follow = [&](ValueId input) {
+      return editor_.dims(input)->size() == dims->size() ||
+             (!is_last(input) && is_indifferent(*editor_.dims(input), dims->size()));
+    };
+    return std::ranges::any_of(node.inputs, is_last) && std::ranges::all_of(node.inputs, can_follow)
+               ? Layout::channels_last
+               : Layout::plain;
+  }
+
+  Editor& editor_;
+  std::map<ValueId, ValueId> converted_;
+};
+
+}  // namespace
+
+void choose_layouts(Graph& graph) {
+  Editor editor(graph);
+  Chooser chooser(editor);
+  const size_t count = graph.nodes.size();
+  for (size_t i = 0; i < count; ++i) chooser.choose(graph.nodes[i]);
+  for (auto& output : graph.outputs) {
+    output.value = chooser.in_layout(output.value, Layout::plain, "output \"" + output.name + "\"");
+  }
+  tidy(graph);
+}
+
+}  // namespace troupe

@@ -1,0 +1,81 @@
+// Transpose(constant)   =>   constant
+#include "graph/passes/editor.hpp"
+#include "graph/passes/passes.hpp"
+
+namespace troupe {
+namespace {
+
+using Constants = std::vector<std::optional<Constant>>;
+
+std::vector<Value> evaluate_constants(const Operator& op, const Constants& inputs,
+                                      std::span<const Type> outputs) {
+  std::vector<Value> values;
+  values.reserve(inputs.size());
+  for (const auto& input : inputs) values.push_back(input ? input->read() : Value());
+  return evaluate(op, values, outputs);
+}
+
+/// Folds a node whose inputs are all constants. `growth` is what folding has added so far.
+bool fold(Graph& graph, const Node& node, size_t& growth) {
+  const auto op = std::dynamic_pointer_cast<const Operator>(node.op);
+  if (!op || op->traits().dynamic) return false;
+  Constants inputs;
+  size_t read_bytes = 0;
+  for (const ValueId input : node.inputs) {
+    const Constant* constant = graph.constant(input);
+    if (constant == nullptr && input != no_value) return false;
+    inputs.push_back(constant != nullptr ? std::optional(*constant) : std::nullopt);
+    if (constant != nullptr) read_bytes += byte_size(constant->dtype(), constant->shape());
+  }
+  const auto types = graph.input_types(node);
+  Inference in(types, node.outputs.size());
+  if (!apply_rule(*op, in)) return false;
+  size_t bytes = 0;
+  for (const Type& type : in.outputs) bytes += byte_size(type.dtype, type.shape());
+  const size_t added = bytes - std::min(bytes, read_bytes);
+  if (added > limits::folded_growth_bytes || growth + added > limits::folded_total_bytes)
+    return false;
+  growth += added;
+
+  // A weight that is only rearranged stays in its file until it is packed.
+  const bool lazy = op->traits().moved.contains(0) && inputs.size() == 1 &&
+                    graph.constant(node.inputs[0])->file_range() != nullptr;
+  if (lazy) {
+    graph.set_constant(node.outputs[0],
+                       {in.output().dtype, in.output().shape(), [op, inputs, outputs = in.outputs] {
+                          return evaluate_constants(*op, inputs, outputs)[0].tensor();
+                        }});
+    return true;
+  }
+  const auto results = evaluate_constants(*op, inputs, in.outputs);
+  for (size_t i = 0; i < results.size(); ++i) {
+    graph.set_constant(node.outputs[i], Constant(results[i].tensor()));
+  }
+  return true;
+}
+
+}  // namespace
+
+bool fold_constants(Graph& graph) {
+  bool revealed = false;
+  size_t growth = 0;
+  for (const Node& node : graph.nodes) {
+    const auto known = [&](ValueId value) { return graph.type(value).known != nullptr; };
+    if (std::ranges::all_of(node.outputs, known)) {
+      for (const ValueId output : node.outputs) {
+        graph.set_constant(output, Constant(*graph.type(output).known));
+      }
+      continue;
+    }
+    try {
+      if (fold(graph, node, growth))
+        revealed = revealed || std::ranges::any_of(node.outputs, known);
+    } catch (const Error&) {
+      continue;  // The node stays, and reports its fault if it is ever run.
+    }
+  }
+  tidy(graph);
+  return revealed;
+}
+
+}  // namespace troupe

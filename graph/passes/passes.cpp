@@ -1,0 +1,55 @@
+#include "graph/passes/passes.hpp"
+
+#include <fmt/format.h>
+
+namespace troupe {
+namespace {
+
+std::vector<std::string> clean_up(Graph& graph) {
+  constexpr int max_rounds = 8;
+  std::vector<std::string> problems = infer_types(graph);
+  for (int round = 0; round < max_rounds; ++round) {
+    const bool folded = fold_constants(graph);
+    if (!inline_branches(graph) && !folded) break;
+    problems = infer_types(graph);
+  }
+  simplify(graph);
+  collapse_shape_arithmetic(graph);
+  merge_duplicates(graph);
+  return problems;
+}
+
+}  // namespace
+
+void normalize(Graph& graph) {
+  expand_composites(graph);
+  auto problems = clean_up(graph);
+  for (std::string& problem : problems) problem.insert(0, graph.name + ": ");
+  if (!problems.empty()) fail("{}", fmt::join(problems, "\n"));
+}
+
+void optimize(Graph& graph, bool fuse) {
+  sink_constants(graph);
+  find_weights(graph);
+  if (fuse) {
+    fuse_layer_norm(graph);
+    fuse_gelu(graph);
+    fuse_attention(graph);
+    fuse_epilogues(graph);
+    fuse_projections(graph);
+    fuse_elementwise(graph);
+    fuse_activations(graph);
+  }
+  choose_layouts(graph);
+  pack_weights(graph);
+  fold_constants(graph);
+  for (Node& node : graph.nodes) {
+    for (Graph& subgraph : node.subgraphs) clean_up(subgraph);
+  }
+  append_in_place(graph);
+  for (Node& node : graph.nodes) {
+    for (Graph& subgraph : node.subgraphs) optimize(subgraph, fuse);
+  }
+}
+
+}  // namespace troupe

@@ -1,0 +1,45 @@
+// The passes, in the order that `optimize` runs them. Each has a file of its name. They keep
+// meaning, up to float rounding, and leave nodes in order with none unused.
+#pragma once
+
+#include "graph/graph.hpp"
+
+namespace troupe {
+
+/// Writes out composite operators, and drops the nodes that no output needs. Covers subgraphs.
+void expand_composites(Graph& graph);
+
+/// Works out the type of every value, in subgraphs too. Returns a message for each node that is
+/// certain to fail. Those in subgraphs are left out, as a subgraph may never run.
+std::vector<std::string> infer_types(Graph& graph);
+
+/// These two say whether inferring types again could show more.
+bool fold_constants(Graph& graph);
+bool inline_branches(Graph& graph);
+
+void simplify(Graph& graph);
+void collapse_shape_arithmetic(Graph& graph);
+void merge_duplicates(Graph& graph);
+void find_weights(Graph& graph);
+
+void fuse_layer_norm(Graph& graph);
+void fuse_gelu(Graph& graph);
+void fuse_attention(Graph& graph);
+void fuse_epilogues(Graph& graph);
+void fuse_projections(Graph& graph);
+void fuse_elementwise(Graph& graph);
+/// The last part of an epilogue, which waits for elementwise chains to become single nodes.
+void fuse_activations(Graph& graph);
+
+void choose_layouts(Graph& graph);
+void pack_weights(Graph& graph);
+/// Moves captured constants into subgraphs, where they can be folded and packed.
+void sink_constants(Graph& graph);
+void append_in_place(Graph& graph);
+
+/// Makes a graph plain and its types known. Throws, listing every node that is certain to fail.
+void normalize(Graph& graph);
+/// Makes a normalized graph fast.
+void optimize(Graph& graph, bool fuse);
+
+}  // namespace troupe
