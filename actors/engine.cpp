@@ -1,0 +1,41 @@
+#include "actors/engine.hpp"
+
+#include <malloc.h>
+
+#include "actors/compiled_model.hpp"
+#include "actors/log.hpp"
+#include "actors/runtime.hpp"
+#include "graph/passes/passes.hpp"
+
+namespace troupe {
+
+Engine::Engine(const EngineOptions& options) : runtime_(Runtime::make(options)) {}
+
+Predictor Engine::compile(const Model& model) const {
+  Graph graph = model.graph();
+  normalize(graph);
+  try {
+    // Runs that are waiting may fit once a model's weights are gone.
+    const std::shared_ptr<const CompiledModel> compiled(
+        new CompiledModel(*runtime_, std::move(graph)),
+        [runtime = runtime_.get()](const CompiledModel* old) {
+          delete old;
+          runtime->review();
+        });
+    // The unpacked weights passed through the heap, which would otherwise keep their pages.
+    malloc_trim(0);
+    log_debug(fmt::format("{}: {} nodes became {} steps in {} regions, with {} of weights",
+                          compiled->name, model.graph().nodes.size(),
+                          compiled->program.steps.size(), compiled->program.regions.size(),
+                          format_bytes(compiled->weights.bytes())));
+    return {runtime_, compiled};
+  } catch (...) {
+    throw current_error().within(model.graph().name);
+  }
+}
+
+size_t Engine::threads() const { return runtime_->options().threads; }
+
+MemoryStats Engine::memory() const { return runtime_->arena().stats(); }
+
+}  // namespace troupe

@@ -1,0 +1,187 @@
+#include "actors/frame.hpp"
+
+#include "actors/run.hpp"
+
+namespace troupe {
+
+const Step& Task::step() const { return frame_->program_.steps[planned_->step]; }
+
+void Task::begin(Seat& seat) {
+  const Step& own = step();
+  frame_->company_.send_inputs(
+      planned_->step, *this,
+      std::span(frame_->arguments_).subspan(own.first_argument, own.node.inputs.size()), seat);
+}
+
+void Task::compute(Seat& seat) {
+  Run& run = frame_->run_;
+  try {
+    if (!run.failed()) {
+      run.check();
+      const Step& own = step();
+      Observer* const observer = run.observer();
+      const auto start = observer != nullptr ? Observer::Time::clock::now() : Observer::Time();
+      SeatWorkers workers(seat, run);
+      invoke(*own.computes, {inputs_, frame_->outputs_of(own), workers, run.lease()});
+      if (observer != nullptr)
+        observer->node_finished(own.info, start, Observer::Time::clock::now());
+    }
+  } catch (...) {
+    frame_->fail(&step());
+  }
+  end(seat);
+}
+
+void Task::coordinate(Seat& seat) {
+  Run& run = frame_->run_;
+  try {
+    run.check();
+    SeatWorkers workers(seat, run);
+    fork(workers);
+  } catch (...) {
+    frame_->fail(&step());
+    coordination_.reset();
+  }
+  if (!coordination_) return end(seat);
+  coordination_->running = coordination_->members.size();
+  for (const auto& member : coordination_->members) member->enter(seat);
+}
+
+void Task::fork(Workers& workers) {
+  const Step& own = step();
+  if (!coordination_) {
+    coordination_ = std::make_unique<Coordination>(own.controls->activate(
+        std::span(frame_->program_.types).subspan(own.node.outputs[0], own.node.outputs.size())));
+  }
+  auto& members = coordination_->members;
+  Control::Results results;
+  for (const auto& member : members) results.push_back(member->outputs());
+  members.clear();
+
+  Run& run = frame_->run_;
+  const auto seen = inputs_.first(inputs_.size() - own.node.captures);
+  for (auto& [subgraph, inputs] : coordination_->activation->advance(
+           {seen, frame_->outputs_of(own), workers, run.lease()}, std::move(results))) {
+    for (const Value* captured : inputs_.last(own.node.captures)) inputs.push_back(*captured);
+    try {
+      members.push_back(std::make_unique<Frame>(
+          run, frame_->company_.body(planned_->step, subgraph), std::move(inputs), this, subgraph));
+    } catch (const Error& error) {
+      throw error.within(own.controls->subgraph_names()[subgraph]);
+    }
+  }
+  if (members.empty()) coordination_.reset();
+}
+
+void Task::end(Seat& seat) {
+  Frame& frame = *frame_;
+  if (planned_->successors.empty()) {
+    if (frame.unfinished_sinks_.fetch_sub(1, std::memory_order_acq_rel) == 1 &&
+        frame.advance(seat)) {
+      frame.enter(seat);
+    }
+    return;
+  }
+  for (const uint32_t successor : planned_->successors) {
+    Task& next = frame.tasks_[successor];
+    if (next.waits_.fetch_sub(1, std::memory_order_acq_rel) == 1) next.begin(seat);
+  }
+}
+
+Frame::Frame(Run& run, const Company& company, std::vector<Value> inputs, Task* parent,
+             size_t subgraph)
+    : run_(run),
+      company_(company),
+      program_(company.program()),
+      parent_(parent),
+      subgraph_(subgraph),
+      values_(std::move(inputs)) {
+  if (values_.size() != program_.inputs) {
+    troupe::fail("it takes {} inputs, but is given {}", program_.inputs, values_.size());
+  }
+  values_.resize(program_.types.size() - program_.constants.size());
+  arguments_.reserve(program_.arguments.size());
+  for (const Slot slot : program_.arguments) {
+    arguments_.push_back(slot == no_value ? nullptr : &program_.value(slot, values_));
+  }
+  plan_ = program_.plan(0, values_);
+}
+
+void Frame::enter(Seat& seat) {
+  do {
+    try {
+      bind();
+    } catch (...) {
+      fail(nullptr);
+      continue;
+    }
+    if (plan_->tasks.empty()) continue;
+    for (const uint32_t source : plan_->sources) tasks_[source].begin(seat);
+    return;
+  } while (advance(seat));
+}
+
+void Frame::bind() {
+  if (region_ != 0) plan_ = program_.plan(region_, values_);
+  slab_ = run_.lease().allocate(plan_->memory.arena_bytes);
+  for (const auto& [slot, source, like, where] : plan_->handles) {
+    const auto over = [&, &like = like](const std::byte* data, std::shared_ptr<const void> owner) {
+      return Tensor(like.dtype(), like.shape(), data, std::move(owner), like.layout());
+    };
+    using enum Plan::Handle::Source;
+    if (source == ready) {
+      value(slot) = like;
+    } else if (source == slab) {
+      value(slot) = over(slab_.get() + where, nullptr);
+    } else if (source == view) {
+      const Tensor& viewed = program_.value(static_cast<Slot>(where), values_).tensor();
+      value(slot) = over(viewed.data(), viewed.owner());
+    } else {
+      const auto block = source == caller ? run_.lease().allocate_output(like.bytes())
+                                          : run_.lease().allocate(like.bytes());
+      value(slot) = over(block.get(), block);
+    }
+  }
+  tasks_ = std::vector<Task>(plan_->tasks.size());
+  for (size_t i = 0; i < tasks_.size(); ++i) {
+    tasks_[i].frame_ = this;
+    tasks_[i].planned_ = &plan_->tasks[i];
+    tasks_[i].waits_.store(plan_->tasks[i].waits, std::memory_order_relaxed);
+  }
+  unfinished_sinks_.store(plan_->sinks, std::memory_order_relaxed);
+}
+
+bool Frame::advance(Seat& seat) {
+  slab_.reset();
+  if (region_ + 1 < program_.regions.size() && !run_.failed()) {
+    for (const Slot slot : program_.regions[region_++].expiring) value(slot) = {};
+    return true;
+  }
+  if (parent_ == nullptr) {
+    run_.end(seat);
+  } else {
+    parent_->frame_->company_.send_joined(parent_->planned_->step, *parent_, seat);
+  }
+  return false;
+}
+
+std::vector<Value> Frame::outputs() const {
+  std::vector<Value> results;
+  results.reserve(program_.outputs.size());
+  for (const auto& output : program_.outputs)
+    results.push_back(program_.value(output.slot, values_));
+  return results;
+}
+
+void Frame::fail(const Step* step) {
+  Error error = current_error();
+  if (step != nullptr) error = error.within(step->node.full_label());
+  for (const Frame* frame = this; frame->parent_ != nullptr; frame = frame->parent_->frame_) {
+    const Step& control = frame->parent_->step();
+    error = error.within(control.controls->subgraph_names()[frame->subgraph_])
+                .within(control.node.label);
+  }
+  run_.fail(error);
+}
+
+}  // namespace troupe

@@ -1,0 +1,33 @@
+#include "actors/log.hpp"
+
+#include <spdlog/sinks/stdout_sinks.h>
+#include <spdlog/spdlog.h>
+
+#include "memory/check.hpp"
+
+namespace troupe {
+namespace {
+
+spdlog::logger& logger() {
+  static const auto instance = [] {
+    if (auto own = spdlog::get("troupe")) return own;
+    auto made = spdlog::stderr_logger_mt("troupe");
+    made->set_level(spdlog::level::warn);
+    return made;
+  }();
+  return *instance;
+}
+
+}  // namespace
+
+void set_log_level(std::string_view level) {
+  const auto parsed = spdlog::level::from_str(std::string(level));
+  if (parsed == spdlog::level::off && level != "off") fail("\"{}\" is not a log level", level);
+  logger().set_level(parsed);
+}
+
+void log_debug(std::string_view message) { logger().debug(message); }
+
+void log_error(std::string_view message) { logger().error(message); }
+
+}  // namespace troupe

@@ -1,0 +1,119 @@
+// The scheduler policy: one pool for actors' messages and for kernels' tiles.
+//
+// There are as many seats as the pool has threads, and only a thread in a seat works. A thread that
+// waits for a run takes a free seat itself, so a lone caller pays for no wake-up, and the number of
+// busy threads never exceeds the pool's size.
+#pragma once
+
+#include <atomic>
+#include <caf/execution_unit.hpp>
+#include <condition_variable>
+#include <deque>
+#include <mutex>
+#include <thread>
+#include <vector>
+
+#include "actors/tile_loop.hpp"
+
+namespace troupe {
+
+class Pool;
+class Seat;
+
+/// Work for any seat. It must not throw.
+struct Job {
+  void (*function)(void* subject, Seat& seat) = nullptr;
+  void* subject = nullptr;
+
+  /// The job of calling `(subject.*Method)(seat)`.
+  template <auto Method, class T>
+  static Job of(T& subject) {
+    return {[](void* self, Seat& seat) { (static_cast<T*>(self)->*Method)(seat); }, &subject};
+  }
+  /// The job of letting an actor handle its messages. It takes over a reference.
+  static Job resuming(caf::resumable* actor);
+};
+
+class Seat final : public caf::execution_unit {
+ public:
+  Seat(Pool& pool, caf::actor_system& system, size_t index, size_t seats);
+
+  /// The first job that a job posts runs next in this seat, while its data is in cache. Others go
+  /// to the shared queue.
+  void post(Job job);
+  void exec_later(caf::resumable* actor) override { post(Job::resuming(actor)); }
+
+ private:
+  friend class Pool;
+  friend class SeatWorkers;
+
+  Pool& pool_;
+  size_t index_;
+  Job next_;
+  Scratch scratch_;
+  TileLoop loop_;
+};
+
+/// What a kernel that runs in `seat` on behalf of `run` is given.
+class SeatWorkers final : public Workers {
+ public:
+  SeatWorkers(Seat& seat, const Interruptible& run) : seat_(seat), run_(run) {}
+  [[nodiscard]] int64_t count() const override;
+
+ private:
+  void run_tiles(int64_t tiles, bool shared, TileBody body) override;
+
+  Seat& seat_;
+  const Interruptible& run_;
+};
+
+class Pool {
+ public:
+  Pool(caf::actor_system& system, size_t threads);
+  Pool(const Pool&) = delete;
+  Pool& operator=(const Pool&) = delete;
+  ~Pool() { stop(); }
+
+  /// Finishes the jobs that are queued, and joins the threads.
+  void stop();
+  void push(Job job);
+
+  /// Posts `job`. If a seat is free, the calling thread then works until `done` is set or there has
+  /// been nothing to do for a while.
+  void work_on(Job job, const std::atomic<bool>& done);
+  /// Whether the calling thread is in one of this pool's seats.
+  [[nodiscard]] bool is_working_here() const;
+  /// Returns the scratch memory of free seats to the system.
+  void release_scratch();
+
+ private:
+  friend class Seat;
+  friend class SeatWorkers;
+
+  void run_thread();
+  void serve(Seat& seat, const std::atomic<bool>* done);
+  bool wait_for_work(const std::atomic<bool>* done);
+  Job pop();
+  /// These three need the mutex to be held.
+  Seat& take_seat();
+  void give_seat(Seat& seat);
+  void wake(size_t count);
+
+  std::deque<Seat> seats_;
+  std::vector<std::thread> threads_;
+
+  // Idle workers poll these two.
+  alignas(64) std::atomic<size_t> queued_ = 0;
+  std::atomic<size_t> open_loops_ = 0;
+  alignas(64) std::atomic<size_t> polling_ = 0;
+  /// Free seats for which no thread has been woken.
+  std::atomic<size_t> unclaimed_ = 0;
+
+  alignas(64) std::mutex mutex_;
+  std::condition_variable wakeup_;
+  std::deque<Job> queue_;
+  std::vector<Seat*> free_seats_;
+  bool stopping_ = false;
+};
+
+}  // namespace troupe

@@ -1,0 +1,110 @@
+#include "actors/runtime.hpp"
+
+#include <caf/actor_system_config.hpp>
+#include <caf/detail/thread_safe_actor_clock.hpp>
+#include <caf/scheduler/abstract_coordinator.hpp>
+
+#include "actors/actor.hpp"
+#include "actors/arena_actor.hpp"
+#include "actors/cpu.hpp"
+#include "memory/check.hpp"
+
+namespace troupe {
+namespace {
+
+/// Installs the pool as CAF's scheduler. The stock ones wake no sleeping worker for a job that
+/// another worker made, and cannot lend a seat to a calling thread.
+class Scheduler final : public caf::scheduler::abstract_coordinator {
+ public:
+  Scheduler(caf::actor_system& system, size_t threads)
+      : abstract_coordinator(system), pool(system, threads) {}
+
+  void enqueue(caf::resumable* actor) override { pool.push(Job::resuming(actor)); }
+  caf::actor_clock& clock() noexcept override { return clock_; }
+
+  void start() override {
+    timer_ = std::thread([this] { clock_.run_dispatch_loop(); });
+  }
+
+  void stop() override {
+    clock_.cancel_dispatch_loop();
+    timer_.join();
+    pool.stop();
+  }
+
+  Pool pool;
+
+ private:
+  caf::detail::thread_safe_actor_clock clock_;
+  std::thread timer_;
+};
+
+struct Config final : caf::actor_system_config {
+  explicit Config(size_t threads) {
+    module_factories.emplace_back(
+        [threads](caf::actor_system& system) { return new Scheduler(system, threads); });
+  }
+};
+
+}  // namespace
+
+struct Runtime::Actors {
+  Actors(size_t threads, Arena& arena)
+      : config(threads),
+        system(config),
+        pool(static_cast<Scheduler&>(system.scheduler()).pool),
+        arena_actor(spawn_arena_actor(system, arena, pool)) {}
+
+  Config config;
+  caf::actor_system system;
+  Pool& pool;
+  ArenaActor arena_actor;
+};
+
+std::shared_ptr<Runtime> Runtime::make(EngineOptions options) {
+  if (options.threads > limits::threads)
+    fail("an engine may have at most {} threads", limits::threads);
+  if (options.threads == 0) options.threads = std::min(usable_cores(), limits::threads);
+  return {new Runtime(options), [](Runtime* runtime) {
+            // A callback may hold the last predictor, and a worker cannot join itself.
+            if (runtime->pool().is_working_here()) {
+              std::thread([runtime] { delete runtime; }).detach();
+            } else {
+              delete runtime;
+            }
+          }};
+}
+
+Runtime::Runtime(const EngineOptions& options)
+    : options_(options),
+      arena_(options.memory_budget.value_or(SIZE_MAX)),
+      actors_(std::make_unique<Actors>(options.threads, arena_)) {}
+
+Runtime::~Runtime() {
+  std::unique_lock lock(mutex_);
+  all_ended_.wait(lock, [&] { return detached_runs_ == 0; });
+}
+
+Pool& Runtime::pool() const { return actors_->pool; }
+
+caf::actor_system& Runtime::system() const { return actors_->system; }
+
+void Runtime::admit(Run& run, Seat& from) const { send(actors_->arena_actor, Admit{&run}, &from); }
+
+void Runtime::release(Run& run, Seat& from) const {
+  send(actors_->arena_actor, Release{&run}, &from);
+}
+
+void Runtime::review() const { send(actors_->arena_actor, Review{}, nullptr); }
+
+void Runtime::detached_run_began() {
+  const std::scoped_lock lock(mutex_);
+  ++detached_runs_;
+}
+
+void Runtime::detached_run_ended() {
+  const std::scoped_lock lock(mutex_);
+  if (--detached_runs_ == 0) all_ended_.notify_all();
+}
+
+}  // namespace troupe

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <caf/fwd.hpp>
+#include <condition_variable>
+#include <memory>
+#include <mutex>
+
+#include "actors/engine.hpp"
+#include "memory/arena.hpp"
+
+namespace troupe {
+
+class Pool;
+class Run;
+class Seat;
+
+/// What an engine and its predictors share: the actor system, the pool and the arena.
+class Runtime {
+ public:
+  static std::shared_ptr<Runtime> make(EngineOptions options);
+  Runtime(const Runtime&) = delete;
+  Runtime& operator=(const Runtime&) = delete;
+
+  [[nodiscard]] const EngineOptions& options() const { return options_; }
+  [[nodiscard]] Arena& arena() { return arena_; }
+  [[nodiscard]] Pool& pool() const;
+  [[nodiscard]] caf::actor_system& system() const;
+
+  // Messages to the arena actor.
+  void admit(Run& run, Seat& from) const;
+  void release(Run& run, Seat& from) const;
+  void review() const;
+
+  /// Brackets a run that nobody waits for, which must end before the runtime does.
+  void detached_run_began();
+  void detached_run_ended();
+
+ private:
+  struct Actors;
+
+  explicit Runtime(const EngineOptions& options);
+  ~Runtime();
+
+  EngineOptions options_;
+  Arena arena_;
+  std::mutex mutex_;
+  std::condition_variable all_ended_;
+  size_t detached_runs_ = 0;
+  std::unique_ptr<Actors> actors_;
+};
+
+}  // namespace troupe
