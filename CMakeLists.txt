@@ -1,0 +1,82 @@
+cmake_minimum_required(VERSION 3.26)
+project(Troupe VERSION 0.1.0 LANGUAGES CXX)
+
+option(TROUPE_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(TROUPE_WERROR "Treat warnings as errors" OFF)
+
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+
+find_program(CCACHE ccache)
+if(CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
+  set(CMAKE_CXX_COMPILER_LAUNCHER ${CCACHE})
+endif()
+
+# The versions are Debian 12's.
+find_package(Boost 1.81 REQUIRED COMPONENTS json)
+find_package(CLI11 2.1 REQUIRED)
+find_package(fmt 9 REQUIRED)
+find_package(hwy 1.0 REQUIRED)
+find_package(Protobuf 3.21 REQUIRED)
+find_package(spdlog 1.10 REQUIRED)
+find_package(Threads REQUIRED)
+# CAF 0.17 and xxHash have no package files, and those of oneDNN 2.6 and ONNX 1.12 ask for
+# libraries that Troupe does not use.
+find_library(CAF_LIBRARY caf_core REQUIRED)
+find_library(DNNL_LIBRARY dnnl REQUIRED)
+find_library(ONNX_LIBRARY onnx_proto REQUIRED)
+find_library(XXHASH_LIBRARY xxhash REQUIRED)
+
+add_compile_options(-Wall -Wextra -Wshadow -Wconversion -Wno-missing-field-initializers
+                    -fno-semantic-interposition $<$<BOOL:${TROUPE_WERROR}>:-Werror>)
+
+# One library for each folder, made of every source file in it.
+function(troupe_library name folder)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.cpp)
+  add_library(${name} STATIC ${sources})
+  target_include_directories(${name} PUBLIC ${PROJECT_SOURCE_DIR})
+  target_compile_features(${name} PUBLIC cxx_std_20)
+  target_link_libraries(${name} ${ARGN})
+endfunction()
+
+troupe_library(troupe_memory memory PUBLIC fmt::fmt PRIVATE ${XXHASH_LIBRARY})
+
+troupe_library(troupe_graph graph PUBLIC troupe_memory Boost::headers
+               PRIVATE hwy::hwy ${DNNL_LIBRARY} gomp ${XXHASH_LIBRARY})
+# Kernels are built for AVX2, AVX-512, NEON and a baseline. Only the fused multiply-adds that they
+# ask for are made, so that an element's rounding does not depend on which loop computed it.
+target_compile_definitions(troupe_graph PRIVATE
+  "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128)")
+target_compile_options(troupe_graph PRIVATE -ffp-contract=off -fno-math-errno)
+
+troupe_library(troupe_actors actors PUBLIC troupe_graph
+               PRIVATE ${CAF_LIBRARY} spdlog::spdlog Threads::Threads)
+
+troupe_library(troupe_models models PUBLIC troupe_graph
+               PRIVATE ${ONNX_LIBRARY} protobuf::libprotobuf Boost::json)
+target_compile_definitions(troupe_models PRIVATE ONNX_ML=1 ONNX_NAMESPACE=onnx)
+
+add_library(troupe_api INTERFACE)
+add_library(Troupe::troupe ALIAS troupe_api)
+target_include_directories(troupe_api INTERFACE apps/common/include)
+target_link_libraries(troupe_api INTERFACE troupe_actors troupe_models)
+
+troupe_library(troupe_common apps/common PUBLIC Troupe::troupe CLI11::CLI11 Boost::json
+               PRIVATE spdlog::spdlog)
+
+file(GLOB sources CONFIGURE_DEPENDS apps/troupe/*.cpp)
+add_executable(troupe ${sources})
+target_link_libraries(troupe PRIVATE troupe_common)
+target_compile_definitions(troupe PRIVATE TROUPE_VERSION="${PROJECT_VERSION}")
+
+if(TROUPE_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

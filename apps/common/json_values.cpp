@@ -1,0 +1,153 @@
+#include "apps/common/json_values.hpp"
+
+#include <fmt/format.h>
+
+#include <boost/json.hpp>
+#include <cmath>
+
+#include "memory/check.hpp"
+
+namespace troupe {
+namespace {
+
+namespace json = boost::json;
+
+double parse_real(const json::value& element) {
+  if (element.is_number()) return element.to_number<double>();
+  if (element == "NaN") return NAN;
+  if (element == "Infinity" || element == "-Infinity")
+    return element == "Infinity" ? INFINITY : -INFINITY;
+  fail("{} is not a number", json::serialize(element));
+}
+
+/// Stores an integer if it survives the trip through `dtype`.
+template <class Wide>
+void store_integer(const json::value& element, DType dtype, std::byte* target) {
+  json::error_code error;
+  const Wide number = element.is_bool() && dtype == DType::boolean ? Wide{element.get_bool()}
+                                                                   : element.to_number<Wide>(error);
+  Wide stored = 0;
+  convert(dtype_of<Wide>, &number, dtype, target, 1);
+  convert(dtype, target, dtype_of<Wide>, &stored, 1);
+  if (error || stored != number)
+    fail("{} is not a valid {}", json::serialize(element), name_of(dtype));
+}
+
+class TensorParser {
+ public:
+  TensorParser(const json::value& root, DType dtype) : dtype_(dtype) {
+    for (const json::array* list = root.if_array(); list != nullptr;
+         list = list->empty() ? nullptr : list->front().if_array()) {
+      shape_.push_back(std::ssize(*list));
+    }
+    try {
+      visit(root);
+    } catch (const Error& error) {
+      throw position_.empty() ? error : error.within("at " + format_list(position_));
+    }
+  }
+
+  [[nodiscard]] Tensor tensor() const {
+    if (dtype_ == DType::string) return Tensor::strings(shape_, strings_);
+    return Tensor(dtype_, shape_, numbers_.data(), nullptr).clone();
+  }
+
+ private:
+  void visit(const json::value& element) {
+    if (position_.size() == shape_.size()) return store(element);
+    const int64_t size = shape_[position_.size()];
+    if (!element.is_array() || std::ssize(element.get_array()) != size)
+      fail("expected a list of {}, like the first", size);
+    position_.push_back(0);
+    for (const json::value& item : element.get_array()) {
+      visit(item);
+      ++position_.back();
+    }
+    position_.pop_back();
+  }
+
+  void store(const json::value& element) {
+    if (element.is_structured()) fail("expected one element, like the first");
+    if (dtype_ == DType::string) {
+      if (!element.is_string()) fail("{} is not a string", json::serialize(element));
+      strings_.emplace_back(element.get_string());
+      return;
+    }
+    numbers_.resize(numbers_.size() + size_of(dtype_));
+    std::byte* target = &numbers_[numbers_.size() - size_of(dtype_)];
+    if (is_floating(dtype_)) {
+      const double number = parse_real(element);
+      convert(DType::float64, &number, dtype_, target, 1);
+    } else {
+      (is_unsigned(dtype_) ? store_integer<uint64_t> : store_integer<int64_t>)(element, dtype_,
+                                                                               target);
+    }
+  }
+
+  DType dtype_;
+  Shape shape_;
+  std::vector<int64_t> position_;
+  std::vector<std::byte> numbers_;
+  std::vector<std::string> strings_;
+};
+
+std::string element_json(const Tensor& tensor, int64_t index) {
+  const DType dtype = tensor.dtype();
+  if (dtype == DType::string) return json_string(tensor.string_at(index));
+  const Tensor element(dtype, {}, tensor.data() + static_cast<size_t>(index) * size_of(dtype),
+                       nullptr);
+  if (dtype == DType::boolean) return element.item<bool>() ? "true" : "false";
+  if (is_unsigned(dtype)) return std::to_string(element.item<uint64_t>());
+  if (is_integer(dtype)) return std::to_string(element.item<int64_t>());
+  const auto number = element.item<double>();
+  if (std::isnan(number)) return R"("NaN")";
+  if (std::isinf(number)) return number > 0 ? R"("Infinity")" : R"("-Infinity")";
+  return dtype == DType::float64 ? fmt::to_string(number)
+                                 : fmt::to_string(static_cast<float>(number));
+}
+
+void append_json(const Tensor& tensor, size_t axis, int64_t& index, std::string& text) {
+  if (axis == tensor.rank()) {
+    text += element_json(tensor, index++);
+    return;
+  }
+  text += '[';
+  for (int64_t i = 0; i < tensor.shape()[axis]; ++i) {
+    if (i != 0) text += ", ";
+    append_json(tensor, axis + 1, index, text);
+  }
+  text += ']';
+}
+
+}  // namespace
+
+Tensor parse_json_tensor(std::string_view text, DType dtype) {
+  constexpr std::string_view byte_order_mark = "\xEF\xBB\xBF";
+  if (text.starts_with(byte_order_mark)) text.remove_prefix(byte_order_mark.size());
+  json::parser parser({}, {.allow_comments = true, .allow_trailing_commas = true});
+  json::error_code error;
+  const std::string_view read = text.substr(0, parser.write(text, error));
+  if (error) {
+    fail("it is not valid JSON at line {}, column {}: {}", std::ranges::count(read, '\n') + 1,
+         read.size() - (read.rfind('\n') + 1) + 1, error.message());
+  }
+  return TensorParser(parser.release(), dtype).tensor();
+}
+
+std::string to_json(const Value& value) {
+  if (value.kind() == Value::Kind::none) return "null";
+  std::string text;
+  if (value.kind() == Value::Kind::tensor) {
+    int64_t index = 0;
+    append_json(value.tensor(), 0, index, text);
+    return text;
+  }
+  for (const Value& item : value.items()) text += (text.empty() ? "" : ", ") + to_json(item);
+  return "[" + text + "]";
+}
+
+std::string json_string(std::string_view text) {
+  return json::serialize(json::string_view(text.data(), text.size()));
+}
+
+}  // namespace troupe

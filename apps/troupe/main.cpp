@@ -1,0 +1,149 @@
+#include <CLI/CLI.hpp>
+#include <cstdio>
+
+#include "apps/common/inputs.hpp"
+#include "apps/troupe/commands.hpp"
+#include "memory/check.hpp"
+
+namespace troupe {
+namespace {
+
+constexpr int failed = 1;
+constexpr int bad_usage = 2;
+
+void add_engine_flags(CLI::App& command, EngineOptions& engine) {
+  const auto group = [](CLI::Option* option) { return option->group("Engine"); };
+  group(command.add_option("--threads", engine.threads,
+                           "Threads that compute (default: the usable cores)"))
+      ->check(CLI::Range(size_t{1}, limits::threads).description(""))
+      ->type_name("N");
+  const std::map<std::string, double> units{
+      {"B", 1},        {"KB", 1e3},     {"MB", 1e6},    {"GB", 1e9},     {"TB", 1e12},
+      {"K", 0x1p10},   {"KiB", 0x1p10}, {"M", 0x1p20},  {"MiB", 0x1p20}, {"G", 0x1p30},
+      {"GiB", 0x1p30}, {"T", 0x1p40},   {"TiB", 0x1p40}};
+  group(command.add_option_function<double>(
+            "--memory-budget",
+            [&](double bytes) { engine.memory_budget = static_cast<size_t>(bytes); },
+            "Limit on weights and activations together, such as 512MiB"))
+      ->transform(CLI::AsNumberWithUnit(units).description(""))
+      ->check([](const std::string& bytes) {
+        return std::stod(bytes) >= 1 && std::stod(bytes) < 0x1p62 ? ""
+                                                                  : "it must be a positive size";
+      })
+      ->type_name("SIZE");
+  group(command.add_option("--precision", "Arithmetic to use"))
+      ->check(CLI::IsMember({"fp32"}))
+      ->type_name("");
+  group(command.add_flag_callback(
+      "--no-reuse", [&] { engine.reuse = false; }, "Give every intermediate its own memory"));
+  group(command.add_flag_callback(
+      "--no-fuse", [&] { engine.fuse = false; }, "Run each operator as a node of its own"));
+  group(command.add_flag("--sequential", engine.sequential, "Run one branch at a time"));
+  group(command.add_option_function<std::string>("--log-level", set_log_level,
+                                                 "How much to write to standard error"))
+      ->check(CLI::IsMember({"trace", "debug", "info", "warn", "error", "off"}))
+      ->type_name("");
+}
+
+class CommandLine {
+ public:
+  CommandLine() {
+    app_.set_version_flag("--version", "troupe " TROUPE_VERSION);
+    app_.require_subcommand(0, 1);
+
+    CLI::App& run =
+        add("run", run_command, "Run a model once", "model.onnx -i x=@x.npy -o results");
+    add_inputs(run);
+    run.add_option("-o,--output", arguments_.output_folder,
+                   "Write each numeric output as DIR/NAME.npy")
+        ->type_name("DIR");
+    add_json(run);
+
+    add("check", check_command, "List a model's inputs and outputs, or all its problems",
+        "model.onnx");
+
+    CLI::App& plan = add("plan", plan_command, "Show how a run's memory is laid out",
+                         "model.onnx --shape image=1x3x224x224");
+    add_inputs(plan);
+    add_shapes(plan);
+    add_json(plan);
+
+    CLI::App& bench = add("bench", bench_command, "Time a model",
+                          "model.onnx --shape input_ids=1x128 --per-node");
+    add_inputs(bench);
+    add_shapes(bench);
+    bench.add_option("--seconds", arguments_.seconds, "How long to measure (default: 3)")
+        ->check([](const std::string& text) {
+          double seconds = 0;
+          return CLI::detail::lexical_cast(text, seconds) && seconds > 0 && seconds <= 1e6
+                     ? ""
+                     : "it must be a positive number";
+        })
+        ->type_name("S");
+    bench
+        .add_option("--clients", arguments_.clients,
+                    "Threads that call the model at once (default: 1)")
+        ->check(CLI::Range(size_t{1}, limits::threads).description(""))
+        ->type_name("N");
+    bench.add_flag("--per-node", arguments_.per_node, "Also time each node and operator type");
+    add_json(bench);
+  }
+
+  int execute(int argc, char** argv) {
+    try {
+      app_.parse(argc, argv);
+      if (chosen_ == nullptr) throw CLI::RequiredError("A command (run, check, plan or bench)");
+    } catch (const CLI::ParseError& error) {
+      return app_.exit(error) == 0 ? 0 : bad_usage;
+    }
+    chosen_(arguments_);
+    if (std::fflush(stdout) != 0)
+      fail("cannot write the result: {}", std::generic_category().message(errno));
+    return 0;
+  }
+
+ private:
+  CLI::App& add(const std::string& name, void (*command)(const Arguments&),
+                const std::string& purpose, const std::string& example) {
+    CLI::App& parser = *app_.add_subcommand(name, purpose);
+    parser.footer("Example:\n  troupe " + name + " " + example);
+    parser.add_option("FILE", arguments_.file, "An .onnx model")->required()->type_name("");
+    parser.callback([this, command] { chosen_ = command; });
+    add_engine_flags(parser, arguments_.engine);
+    return parser;
+  }
+
+  void add_inputs(CLI::App& command) {
+    command
+        .add_option("-i,--input", arguments_.inputs,
+                    "An input: @FILE (.npy, .pb or .json), JSON, or text")
+        ->allow_extra_args(false)
+        ->check(check_input_argument)
+        ->type_name("NAME=VALUE");
+  }
+
+  void add_shapes(CLI::App& command) {
+    command.add_option("--shape", arguments_.shapes, "The shape of an input to make up")
+        ->allow_extra_args(false)
+        ->check(check_shape_argument)
+        ->type_name("NAME=1x3x224x224");
+  }
+
+  void add_json(CLI::App& command) { command.add_flag("--json", arguments_.json, "Print JSON"); }
+
+  CLI::App app_{"Troupe runs ONNX models on the CPU.", "troupe"};
+  Arguments arguments_;
+  void (*chosen_)(const Arguments&) = nullptr;
+};
+
+}  // namespace
+}  // namespace troupe
+
+int main(int argc, char** argv) {
+  try {
+    return troupe::CommandLine().execute(argc, argv);
+  } catch (...) {
+    std::cerr << troupe::current_error().what() << '\n';
+    return troupe::failed;
+  }
+}

@@ -1,0 +1,99 @@
+#include "models/onnx/tensors.hpp"
+
+#include <algorithm>
+#include <charconv>
+
+#include "memory/check.hpp"
+
+namespace troupe {
+namespace {
+
+namespace fs = std::filesystem;
+
+uint64_t parse_number(const onnx::StringStringEntryProto& entry) {
+  const std::string& text = entry.value();
+  uint64_t number = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
+  if (error != std::errc() || end != text.data() + text.size()) {
+    fail("the {} of its external data is \"{}\", not a number", entry.key(), text);
+  }
+  return number;
+}
+
+bool is_within(const fs::path& file, const fs::path& folder) {
+  return std::ranges::mismatch(folder, file).in1 == folder.end();
+}
+
+void check_bytes(DType dtype, const Shape& shape, uint64_t given) {
+  if (given != byte_size(dtype, shape)) {
+    fail("{}{} takes {} bytes, but has {}", name_of(dtype), to_string(shape),
+         byte_size(dtype, shape), given);
+  }
+}
+
+/// Types narrower than the field are stored in it one element to a number.
+template <class T>
+Tensor from_field(DType dtype, const Shape& shape,
+                  const google::protobuf::RepeatedField<T>& field) {
+  const Tensor wide =
+      Tensor::borrow(shape, std::span(field.data(), static_cast<size_t>(field.size())));
+  if (dtype != DType::float16 && dtype != DType::bfloat16) return wide.as(dtype).clone();
+  const Tensor bits = wide.as(DType::uint16);
+  return {dtype, shape, bits.data(), bits.owner()};
+}
+
+Tensor from_fields(DType dtype, const Shape& shape, const onnx::TensorProto& tensor) {
+  switch (dtype) {
+    case DType::string:
+      return Tensor::strings(shape, {tensor.string_data().begin(), tensor.string_data().end()});
+    case DType::float32: return from_field(dtype, shape, tensor.float_data());
+    case DType::float64: return from_field(dtype, shape, tensor.double_data());
+    case DType::int64: return from_field(dtype, shape, tensor.int64_data());
+    case DType::uint32:
+    case DType::uint64: return from_field(dtype, shape, tensor.uint64_data());
+    default: return from_field(dtype, shape, tensor.int32_data());
+  }
+}
+
+}  // namespace
+
+TensorReader::TensorReader(const fs::path& file)
+    : files_{{"", std::make_shared<const SourceFile>(file)}} {}
+
+std::shared_ptr<const SourceFile> TensorReader::open(const std::string& location) {
+  if (const auto known = files_.find(location); known != files_.end()) return known->second;
+  // In a download cache the model and its data are both links into one other folder.
+  const fs::path& model = files_.at("")->path();
+  const fs::path path = model.parent_path() / location;
+  std::error_code ignored;
+  const fs::path target = fs::weakly_canonical(path, ignored);
+  if (!is_within(target, fs::canonical(model.parent_path())) &&
+      !is_within(target, fs::canonical(model).parent_path())) {
+    fail("its external data \"{}\" is outside the model's folder", location);
+  }
+  auto file = std::make_shared<const SourceFile>(path);
+  return files_[location] = std::move(file);
+}
+
+Constant TensorReader::read(const onnx::TensorProto& tensor) {
+  const DType dtype = dtype_from_onnx(tensor.data_type());
+  const Shape shape({tensor.dims().data(), static_cast<size_t>(tensor.dims_size())});
+  const bool external = tensor.data_location() == onnx::TensorProto::EXTERNAL;
+  if (dtype == DType::string || !(external || tensor.has_raw_data())) {
+    return Constant(from_fields(dtype, shape, tensor));
+  }
+  if (!external) {
+    check_bytes(dtype, shape, tensor.raw_data().size());
+    return Constant(Tensor(dtype, shape, tensor.raw_data().data(), nullptr).clone());
+  }
+  std::string location;
+  uint64_t offset = 0;
+  for (const auto& entry : tensor.external_data()) {
+    if (entry.key() == "location") location = entry.value();
+    if (entry.key() == "offset") offset = parse_number(entry);
+    if (entry.key() == "length") check_bytes(dtype, shape, parse_number(entry));
+  }
+  return {dtype, shape, {open(location), offset}};
+}
+
+}  // namespace troupe

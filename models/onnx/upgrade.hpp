@@ -1,0 +1,14 @@
+#pragma once
+
+#include "graph/graph.hpp"
+
+namespace troupe {
+
+inline constexpr int64_t oldest_opset = 7;
+inline constexpr int64_t newest_opset = 19;
+
+/// Returns nodes that mean in opset 19 what `node` means in `opset`, without their operators. The
+/// values that they need are added to `graph`.
+std::vector<Node> upgrade(Node node, int64_t opset, Graph& graph);
+
+}  // namespace troupe

@@ -1,0 +1,143 @@
+"""The models that Troupe is compared on, exported once into a cache outside the repository."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import onnx
+from onnx import TensorProto, helper, numpy_helper
+
+CACHE = Path(os.environ.get("TROUPE_CACHE", Path.home() / ".cache" / "troupe"))
+
+
+def export_transformer(name: str, task: str, folder: Path) -> None:
+    optimum = Path(sys.executable).with_name("optimum-cli")
+    command = ["export", "onnx", "--framework", "pt", "--task", task, "-m", name, str(folder)]
+    subprocess.run([str(optimum), *command], check=True, stdout=sys.stderr)
+
+
+def export_timm(name: str, folder: Path) -> None:
+    import timm
+    import torch
+
+    torch.onnx.export(
+        timm.create_model(name, pretrained=True).eval(),
+        torch.zeros(1, 3, 224, 224),
+        str(folder / "model.onnx"),
+        input_names=["image"],
+        output_names=["logits"],
+        dynamic_axes={"image": {0: "batch", 2: "height", 3: "width"}, "logits": {0: "batch"}},
+    )
+
+
+def save_graph(
+    folder: Path,
+    nodes: list[onnx.NodeProto],
+    inputs: dict[str, list[int | str]],
+    output: list[int | str],
+    weights: dict[str, np.ndarray],
+) -> None:
+    graph = helper.make_graph(
+        nodes,
+        "graph",
+        [helper.make_tensor_value_info(n, TensorProto.FLOAT, dims) for n, dims in inputs.items()],
+        [helper.make_tensor_value_info("output", TensorProto.FLOAT, output)],
+        [numpy_helper.from_array(w.astype(np.float32), n) for n, w in weights.items()],
+    )
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
+    onnx.save(model, str(folder / "model.onnx"))
+
+
+def build_long_chain(folder: Path) -> None:
+    nodes = []
+    for left, right, result in ["abd", "ace", "edf", "ffg", ("g", "c", "output")]:
+        nodes.append(helper.make_node("Mul", [left, right], [left + right]))
+        nodes.append(helper.make_node("Relu", [left + right], [result]))
+    save_graph(folder, nodes, {name: ["n", "n"] for name in "abc"}, ["n", "n"], {})
+
+
+def build_deep_and_wide(folder: Path) -> None:
+    random = np.random.default_rng(0)
+    nodes = [
+        helper.make_node("Add", ["wide", "mu"], ["shifted"]),
+        helper.make_node("Mul", ["shifted", "sigma"], ["scaled"]),
+        helper.make_node("Clip", ["scaled", "low", "high"], ["w"]),
+        helper.make_node("Transpose", ["user"], ["user_t"], perm=[0, 2, 1]),
+        helper.make_node("MatMul", ["ad", "user_t"], ["product"]),
+        helper.make_node("Flatten", ["product"], ["dp"]),
+        helper.make_node("Concat", ["dp", "w"], ["features"], axis=1),
+        helper.make_node("Gemm", ["features", "weight", "bias"], ["logit"], transB=1),
+        helper.make_node("Sigmoid", ["logit"], ["output"]),
+    ]
+    weights = {
+        "mu": random.normal(size=(1, 50)),
+        "sigma": random.normal(size=(1, 50)),
+        "low": np.array(0),
+        "high": np.array(10),
+        "weight": random.normal(size=(1, 51)) / 7,
+        "bias": random.normal(size=1),
+    }
+    inputs: dict[str, list[int | str]] = {
+        "ad": ["batch", 1, 32],
+        "user": ["batch", 1, 32],
+        "wide": ["batch", 50],
+    }
+    save_graph(folder, nodes, inputs, ["batch", 1], weights)
+
+
+MAKERS: dict[str, Callable[[Path], None]] = {
+    "long-chain": build_long_chain,
+    "deep-and-wide": build_deep_and_wide,
+    "minilm": partial(
+        export_transformer, "sentence-transformers/all-MiniLM-L6-v2", "feature-extraction"
+    ),
+    "sst2": partial(
+        export_transformer,
+        "distilbert/distilbert-base-uncased-finetuned-sst-2-english",
+        "text-classification",
+    ),
+    "resnet18": partial(export_timm, "resnet18.a1_in1k"),
+    "resnet50": partial(export_timm, "resnet50.a1_in1k"),
+}
+
+
+def model_path(name: str) -> Path:
+    """Returns the model's ONNX file, making it first if the cache lacks it."""
+    folder = CACHE / "models" / name
+    if not folder.exists():
+        unfinished = folder.with_name(name + ".partial")
+        shutil.rmtree(unfinished, ignore_errors=True)
+        unfinished.mkdir(parents=True)
+        MAKERS[name](unfinished)
+        unfinished.rename(folder)
+    return folder / "model.onnx"
+
+
+def make_inputs(name: str, size: tuple[int, ...]) -> dict[str, np.ndarray]:
+    """Seeded inputs. `size` is (n,), (batch,), (batch, tokens) or (batch, height, width)."""
+    random = np.random.default_rng(1)
+
+    def normal(*shape: int) -> np.ndarray:
+        return random.normal(size=shape).astype(np.float32)
+
+    batch = size[0]
+    if name == "long-chain":
+        return {key: normal(batch, batch) for key in "abc"}
+    if name == "deep-and-wide":
+        return {"ad": normal(batch, 1, 32), "user": normal(batch, 1, 32), "wide": normal(batch, 50)}
+    if name.startswith("resnet"):
+        return {"image": normal(batch, 3, *size[1:])}
+    # The first row is full, and the others are padded as a tokenizer would pad them.
+    lengths = np.append(size[1], random.integers(1, size[1] + 1, batch - 1))
+    mask = (np.arange(size[1]) < lengths[:, None]).astype(np.int64)
+    inputs = {"input_ids": random.integers(1000, 20000, size) * mask, "attention_mask": mask}
+    if name == "minilm":
+        inputs["token_type_ids"] = np.zeros_like(mask)
+    return inputs
