@@ -49,7 +49,7 @@ endfunction()
 troupe_library(troupe_memory memory PUBLIC fmt::fmt PRIVATE ${XXHASH_LIBRARY})
 
 troupe_library(troupe_graph graph PUBLIC troupe_memory Boost::headers
-               PRIVATE hwy::hwy ${DNNL_LIBRARY} gomp ${XXHASH_LIBRARY})
+               PRIVATE spdlog::spdlog hwy::hwy ${DNNL_LIBRARY} gomp ${XXHASH_LIBRARY})
 # Kernels are built for AVX2, AVX-512, NEON and a baseline. Only the fused multiply-adds that they
 # ask for are made, so that an element's rounding does not depend on which loop computed it.
 target_compile_definitions(troupe_graph PRIVATE
@@ -57,7 +57,7 @@ target_compile_definitions(troupe_graph PRIVATE
 target_compile_options(troupe_graph PRIVATE -ffp-contract=off -fno-math-errno)
 
 troupe_library(troupe_actors actors PUBLIC troupe_graph
-               PRIVATE ${CAF_LIBRARY} spdlog::spdlog Threads::Threads)
+               PRIVATE ${CAF_LIBRARY} Threads::Threads)
 
 troupe_library(troupe_models models PUBLIC troupe_graph
                PRIVATE ${ONNX_LIBRARY} protobuf::libprotobuf Boost::json)
@@ -68,8 +68,7 @@ add_library(Troupe::troupe ALIAS troupe_api)
 target_include_directories(troupe_api INTERFACE apps/common/include)
 target_link_libraries(troupe_api INTERFACE troupe_actors troupe_models)
 
-troupe_library(troupe_common apps/common PUBLIC Troupe::troupe CLI11::CLI11 Boost::json
-               PRIVATE spdlog::spdlog)
+troupe_library(troupe_common apps/common PUBLIC Troupe::troupe CLI11::CLI11 Boost::json)
 
 file(GLOB sources CONFIGURE_DEPENDS apps/troupe/*.cpp)
 add_executable(troupe ${sources})

@@ -3,7 +3,7 @@
 #include <deque>
 
 #include "actors/actor.hpp"
-#include "actors/log.hpp"
+#include "graph/log.hpp"
 #include "actors/run.hpp"
 
 namespace troupe {

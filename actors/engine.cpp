@@ -3,7 +3,7 @@
 #include <malloc.h>
 
 #include "actors/compiled_model.hpp"
-#include "actors/log.hpp"
+#include "graph/log.hpp"
 #include "actors/runtime.hpp"
 #include "graph/passes/passes.hpp"
 

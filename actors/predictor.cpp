@@ -3,7 +3,7 @@
 #include <condition_variable>
 
 #include "actors/compiled_model.hpp"
-#include "actors/log.hpp"
+#include "graph/log.hpp"
 #include "actors/run.hpp"
 #include "actors/runtime.hpp"
 

@@ -36,7 +36,7 @@ Timings measure(const Predictor& predictor, const std::vector<Input>& inputs, si
   const auto start = Clock::now();
   const auto client = [&] {
     const size_t capacity = std::max<size_t>(65536 / clients, 1024);
-    std::minstd_rand random;  // NOLINT(cert-msc51-cpp): it only picks samples.
+    std::minstd_rand random;  // NOLINT(bugprone-random-generator-seed): it only picks samples.
     Timings own;
     for (auto before = Clock::now();
          own.runs == 0 || milliseconds(before - start) < seconds * 1000;) {

@@ -25,7 +25,7 @@ HWY_INLINE void fold_windows(const Geometry& geometry, const float* in, float* o
   auto cursor = g.cursor_at(first);
   for (int64_t pixel = first; pixel < last; ++pixel, g.advance(cursor)) {
     const auto block = [&]<int64_t Width>(int64_t c, int64_t n) HWY_ATTR {
-      Vec totals[Width];  // NOLINT(modernize-avoid-c-arrays): kept in registers.
+      Vec totals[Width];
       std::fill_n(totals, Width, start);
       g.for_window_rows(cursor, [&](int64_t tap, int64_t source, int64_t taps) HWY_ATTR {
         for (int64_t t = 0; t < taps; ++t) {

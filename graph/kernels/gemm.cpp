@@ -48,8 +48,8 @@ HWY_INLINE void prefetch(uintptr_t address) {
 
 template <int64_t Rows, int64_t Vectors>
 void multiply(const Block& block) {
-  Vec sums[Rows][Vectors];  // NOLINT(modernize-avoid-c-arrays): kept in registers.
-  const float* a[Rows];     // NOLINT(modernize-avoid-c-arrays)
+  Vec sums[Rows][Vectors];
+  const float* a[Rows];
 #pragma GCC unroll 8
   for (int64_t r = 0; r < Rows; ++r) {
     a[r] = block.a + r * block.a_stride;
@@ -68,7 +68,7 @@ void multiply(const Block& block) {
   for (int64_t k = 0; k < depth; ++k, b += Vectors * lanes, fetch += fetch_step) {
     prefetch<2>(fetch);
     if constexpr (Vectors * lanes > 32) prefetch<2>(fetch + 64);
-    Vec row[Vectors];  // NOLINT(modernize-avoid-c-arrays)
+    Vec row[Vectors];
 #pragma GCC unroll 4
     for (int64_t v = 0; v < Vectors; ++v) row[v] = load(b + v * lanes);
 #pragma GCC unroll 8

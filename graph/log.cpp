@@ -1,4 +1,4 @@
-#include "actors/log.hpp"
+#include "graph/log.hpp"
 
 #include <spdlog/sinks/stdout_sinks.h>
 #include <spdlog/spdlog.h>
@@ -27,6 +27,8 @@ void set_log_level(std::string_view level) {
 }
 
 void log_debug(std::string_view message) { logger().debug(message); }
+
+void log_warning(std::string_view message) { logger().warn(message); }
 
 void log_error(std::string_view message) { logger().error(message); }
 

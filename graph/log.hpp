@@ -9,6 +9,7 @@ namespace troupe {
 void set_log_level(std::string_view level);
 
 void log_debug(std::string_view message);
+void log_warning(std::string_view message);
 void log_error(std::string_view message);
 
 }  // namespace troupe

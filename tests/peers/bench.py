@@ -1,0 +1,136 @@
+"""Times Troupe against its peers, after checking that their outputs agree.
+
+Each row is measured in rounds, in each of which every engine takes a turn. A time is the median
+of the rounds' medians, and a ratio is the peer's time over Troupe's.
+"""
+
+from __future__ import annotations
+
+import argparse
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+
+import cli
+import numpy as np
+import zoo
+
+NEWEST_PYTHON = zoo.CACHE / "newest" / "bin" / "python"
+PEERS = [
+    (Path(sys.executable), "onnxruntime"),
+    (NEWEST_PYTHON, "onnxruntime"),
+    (NEWEST_PYTHON, "openvino"),
+]
+
+
+@dataclass(frozen=True)
+class Case:
+    model: str
+    size: tuple[int, ...]
+    threads: int
+    # Each set of flags for Troupe gives a row, beside one measurement of the peers.
+    variants: tuple[tuple[str, ...], ...] = ((),)
+
+    def title(self, flags: tuple[str, ...] = ()) -> str:
+        return " ".join([self.model, "x".join(map(str, self.size)), *flags])
+
+
+def cases() -> Iterator[Case]:
+    for model, sizes in [
+        ("minilm", [(1, 16), (1, 128), (32, 64)]),
+        ("sst2", [(1, 32), (8, 128)]),
+        ("resnet18", [(1, 224, 224), (8, 224, 224)]),
+        ("resnet50", [(1, 224, 224)]),
+    ]:
+        yield from (Case(model, size, threads) for size in sizes for threads in (1, 2))
+    variants = ((), ("--no-reuse",), ("--no-fuse",), ("--no-fuse", "--no-reuse"))
+    yield from (Case("long-chain", (n,), 2, variants) for n in (2, 8, 32, 512))
+    yield Case("long-chain", (512,), 1)
+    yield from (Case("deep-and-wide", (batch,), 2) for batch in (1, 8, 20))
+
+
+class Peer:
+    """A process that holds one model in one engine."""
+
+    def __init__(self, command: list[str], outputs: Path, stack: ExitStack) -> None:
+        self.process = stack.enter_context(
+            subprocess.Popen(
+                [*command, str(outputs)], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+            )
+        )
+        self.title = self.read()
+        self.outputs = dict(np.load(outputs))
+
+    def read(self) -> str:
+        assert self.process.stdout
+        if line := self.process.stdout.readline():
+            return line.strip()
+        raise RuntimeError(f"{self.process.args!r} failed")
+
+    def time(self, seconds: float) -> float:
+        print(seconds, file=self.process.stdin, flush=True)
+        milliseconds = float(self.read())
+        time.sleep(0.1)  # Its threads spin for a while after its last run.
+        return milliseconds
+
+
+def measure(case: Case, rounds: int, seconds: float) -> tuple[list[float], dict[str, float]]:
+    """Returns Troupe's time with each variant, and each peer's."""
+    model = zoo.model_path(case.model)
+    inputs = zoo.make_inputs(case.model, case.size)
+    variants = [("--threads", str(case.threads), *flags) for flags in case.variants]
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        np.savez(folder / "inputs.npz", **inputs)
+        script = str(Path(__file__).with_name("peer.py"))
+        arguments = [str(model), str(folder / "inputs.npz"), str(case.threads)]
+        peers = [
+            Peer([str(python), script, engine, *arguments], folder / "outputs.npz", stack)
+            for python, engine in PEERS
+        ]
+        for flags in variants:
+            outputs = cli.run(model, inputs, *flags)
+            for peer in peers:
+                if not (gap := cli.difference(outputs, peer.outputs)) <= cli.TOLERANCE:
+                    raise RuntimeError(f"{case.title(flags)} differs from {peer.title} by {gap}")
+
+        def time_troupe(flags: tuple[str, ...]) -> float:
+            result = cli.report("bench", model, inputs, "--seconds", str(seconds), *flags)
+            return float(result["p50_ms"])
+
+        samples = [
+            [time_troupe(flags) for flags in variants] + [peer.time(seconds) for peer in peers]
+            for _ in range(rounds)
+        ]
+    medians = [statistics.median(column) for column in zip(*samples, strict=True)]
+    theirs = dict(zip((peer.title for peer in peers), medians[len(variants) :], strict=True))
+    return medians[: len(variants)], theirs
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
+    parser.add_argument("only", nargs="*", help="measure only the rows that contain one of these")
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--seconds", type=float, default=0.5, help="the length of one turn")
+    options = parser.parse_args()
+    chosen = [case for case in cases() if any(s in case.title() for s in options.only or [""])]
+    if not chosen:
+        parser.error("no row matches")
+    for case in chosen:
+        ours, theirs = measure(case, options.rounds, options.seconds)
+        if case is chosen[0]:
+            peers = "".join(f" {title} ms | ratio |" for title in theirs)
+            print(f"| Work | Threads | Troupe ms |{peers}\n|---|{'--:|' * (2 + 2 * len(theirs))}")
+        for flags, ms in zip(case.variants, ours, strict=True):
+            cells = "".join(f" {peer:.4g} | {peer / ms:.2f} |" for peer in theirs.values())
+            print(f"| {case.title(flags)} | {case.threads} | {ms:.4g} |{cells}", flush=True)
+
+
+if __name__ == "__main__":
+    main()
