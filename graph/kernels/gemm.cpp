@@ -35,16 +35,11 @@ struct Block {
   Finish finish;
   bool first_slice;
   bool last_slice;
-  /// Memory to pull into the cache meanwhile, and how far to move through it for each step in k.
-  uintptr_t fetch;
-  uintptr_t fetch_step;
+  /// Memory to pull into the cache meanwhile: from byte `fetch`, and `fetch_step` for each k.
+  const float* next;
+  int64_t fetch;
+  int64_t fetch_step;
 };
-
-template <int Level>
-HWY_INLINE void prefetch(uintptr_t address) {
-  // NOLINTNEXTLINE(performance-no-int-to-ptr): it may lie past the end of any object.
-  __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 4 - Level);
-}
 
 template <int64_t Rows, int64_t Vectors>
 void multiply(const Block& block) {
@@ -56,21 +51,25 @@ void multiply(const Block& block) {
 #pragma GCC unroll 4
     for (int64_t v = 0; v < Vectors; ++v) {
       sums[r][v] = splat(0);
-      prefetch<1>(reinterpret_cast<uintptr_t>(block.c + r * block.c_stride + v * lanes));
+      prefetch<1>(block.c + r * block.c_stride + v * lanes);
     }
   }
 
   const float* b = block.b;
-  uintptr_t fetch = block.fetch;
-  const uintptr_t fetch_step = block.fetch_step;
+  const float* const next = block.next;
+  int64_t fetch = block.fetch;
+  const int64_t fetch_step = block.fetch_step;
   const int64_t depth = block.depth;
 #pragma GCC unroll 2
   for (int64_t k = 0; k < depth; ++k, b += Vectors * lanes, fetch += fetch_step) {
-    prefetch<2>(fetch);
-    if constexpr (Vectors * lanes > 32) prefetch<2>(fetch + 64);
+    prefetch<2>(next, fetch);
+    if constexpr (Vectors * lanes > 32) prefetch<2>(next, fetch + 64);
     Vec row[Vectors];
 #pragma GCC unroll 4
-    for (int64_t v = 0; v < Vectors; ++v) row[v] = load(b + v * lanes);
+    for (int64_t v = 0; v < Vectors; ++v) {
+      row[v] = load(b + v * lanes);
+      if (v * lanes % 16 == 0) prefetch<1>(b + v * lanes, 1024);
+    }
 #pragma GCC unroll 8
     for (int64_t r = 0; r < Rows; ++r) {
       const Vec factor = splat(a[r][k]);
@@ -120,10 +119,8 @@ void multiply_panel(const Gemm& g, int64_t column, int64_t k, int64_t depth, con
               .columns = columns,
               .first_slice = k == 0,
               .last_slice = k + depth == g.k};
-  block.fetch = reinterpret_cast<uintptr_t>(next != nullptr ? next : block.b);
-  if (next != nullptr) {
-    block.fetch_step = static_cast<uintptr_t>(std::min<int64_t>(ceil_div(panel * 4, blocks), 128));
-  }
+  block.next = next != nullptr ? next : block.b;
+  if (next != nullptr) block.fetch_step = std::min<int64_t>(ceil_div(panel * 4, blocks), 128);
   for (int64_t row = 0, index = 0; index < blocks; ++index) {
     const int64_t rows = short_rows + (index < long_blocks ? 1 : 0);
     block.a = g.a + row * g.a_stride + k;
@@ -133,7 +130,7 @@ void multiply_panel(const Gemm& g, int64_t column, int64_t k, int64_t depth, con
     if (block.last_slice && g.finish.activation != nullptr) {
       g.finish.activation->apply(block.c, rows, columns, g.c_stride);
     }
-    block.fetch += block.fetch_step * static_cast<uintptr_t>(depth);
+    block.fetch += block.fetch_step * depth;
     row += rows;
   }
 }

@@ -29,9 +29,11 @@ void matmul(const Tensor& a, const Tensor& b, const Tensor& out, Workers& worker
   const GemmTiles tiles(m, n, 384, max_panels, wanted);
   const double tile_ns = matrix_ns / static_cast<double>(tiles.count());
   workers.for_ranges(matrices * tiles.count(), tile_ns, [&](auto first, auto last, auto& scratch) {
+    // Division is slow next to a tiny product, so a whole matrix is not located by it.
+    const bool whole = tiles.count() == 1;
     for (int64_t item = first; item < last; ++item) {
-      const int64_t matrix = item / tiles.count();
-      const auto tile = tiles[item % tiles.count()];
+      const int64_t matrix = whole ? item : item / tiles.count();
+      const auto tile = whole ? GemmTiles::Tile{0, m, 0, n} : tiles[item % tiles.count()];
       const auto at = walk.offsets_at(matrix);
       float* packed = scratch.floats(packed_size(k, tile.columns));
       pack_matrix({b.data<float>() + at[1] * k * n + tile.column, n}, k, tile.columns, packed);

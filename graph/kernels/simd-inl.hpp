@@ -32,6 +32,14 @@ HWY_INLINE void store(Vec v, float* p) { hn::StoreU(v, Floats{}, p); }
 HWY_INLINE auto first_n(int64_t n) { return hn::FirstN(Floats{}, static_cast<size_t>(n)); }
 HWY_INLINE float sum_of(Vec v) { return hn::GetLane(hn::SumOfLanes(Floats{}, v)); }
 
+/// Starts to bring an address into the cache of this `Level`. It may lie outside any object.
+template <int Level>
+HWY_INLINE void prefetch(const void* base, int64_t bytes = 0) {
+  const uintptr_t address = reinterpret_cast<uintptr_t>(base) + static_cast<uintptr_t>(bytes);
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 4 - Level);
+}
+
 /// Loads the first `n` lanes, or all if there are fewer, and zeroes the rest.
 HWY_INLINE Vec load(const float* p, int64_t n) {
   if (n >= lanes) return load(p);

@@ -32,6 +32,10 @@ HWY_INLINE void run_block(Code code, const VectorCode::Input* inputs, float* out
   const auto fill = [&](float x)
                         HWY_ATTR { each([&](size_t i) HWY_ATTR { operand[i] = splat(x); }); };
   const auto offset = [&](size_t i) { return at + static_cast<int64_t>(i) * lanes; };
+  // The processor's own prefetcher loses its way between instructions, and stops at each page.
+  const auto fetch_ahead = [&](const float* stream, size_t i) HWY_ATTR {
+    if (Width != 1 && i * lanes % 16 == 0) prefetch<1>(stream + offset(i), 1024);
+  };
   if constexpr (Width != 1) n = lanes;
 
   each([&](size_t i) HWY_ATTR { acc[i] = splat(0); });
@@ -45,7 +49,10 @@ HWY_INLINE void run_block(Code code, const VectorCode::Input* inputs, float* out
     } else if (const auto& input = inputs[step.index]; input.repeated) {
       fill(*input.data);
     } else {
-      each([&](size_t i) HWY_ATTR { operand[i] = load(input.data + offset(i), n); });
+      each([&](size_t i) HWY_ATTR {
+        operand[i] = load(input.data + offset(i), n);
+        fetch_ahead(input.data, i);
+      });
     }
     const bool bound = step.source == Source::constant && !std::isnan(step.constant);
 #define TROUPE_MAP(result) \
@@ -75,7 +82,10 @@ HWY_INLINE void run_block(Code code, const VectorCode::Input* inputs, float* out
       each([&](size_t i) HWY_ATTR { saved[static_cast<size_t>(step.save)][i] = acc[i]; });
     }
   }
-  each([&](size_t i) HWY_ATTR { store(acc[i], out + offset(i), n); });
+  each([&](size_t i) HWY_ATTR {
+    store(acc[i], out + offset(i), n);
+    fetch_ahead(out, i);
+  });
 }
 
 HWY_FLATTEN void run_code(Code code, const VectorCode::Input* inputs, float* out, int64_t count) {

@@ -32,8 +32,9 @@ Walk::Walk(const Shape& sizes, std::span<const Shape> strides)
 Walk::Offsets Walk::offsets_at(int64_t index) const {
   Offsets offsets{};
   for (size_t axis = 0; axis < rank_ && index != 0; ++axis) {
-    const int64_t position = index % sizes_[axis];
-    index /= sizes_[axis];
+    const int64_t outer = index < sizes_[axis] ? 0 : index / sizes_[axis];
+    const int64_t position = index - outer * sizes_[axis];
+    index = outer;
     for (size_t i = 0; i < operands_; ++i) offsets[i] += position * strides_[axis][i];
   }
   return offsets;
