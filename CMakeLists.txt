@@ -24,9 +24,13 @@ find_package(Boost 1.81 REQUIRED COMPONENTS json)
 find_package(CLI11 2.1 REQUIRED)
 find_package(fmt 9 REQUIRED)
 find_package(hwy 1.0 REQUIRED)
+find_package(ICU 72 REQUIRED COMPONENTS uc i18n)
+find_package(JPEG REQUIRED)
+find_package(PNG 1.6 REQUIRED)
 find_package(Protobuf 3.21 REQUIRED)
 find_package(spdlog 1.10 REQUIRED)
 find_package(Threads REQUIRED)
+find_package(yaml-cpp 0.7 REQUIRED)
 # CAF 0.17 and xxHash have no package files, and those of oneDNN 2.6 and ONNX 1.12 ask for
 # libraries that Troupe does not use.
 find_library(CAF_LIBRARY caf_core REQUIRED)
@@ -36,6 +40,11 @@ find_library(XXHASH_LIBRARY xxhash REQUIRED)
 
 add_compile_options(-Wall -Wextra -Wshadow -Wconversion -Wno-missing-field-initializers
                     -fno-semantic-interposition $<$<BOOL:${TROUPE_WERROR}>:-Werror>)
+# Kernels are built for AVX2, AVX-512, NEON and a baseline. Only the fused multiply-adds that they
+# ask for are made, so that an element's rounding does not depend on which loop computed it.
+add_compile_definitions(
+  "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128)")
+add_compile_options(-ffp-contract=off -fno-math-errno)
 
 # One library for each folder, made of every source file in it.
 function(troupe_library name folder)
@@ -50,17 +59,13 @@ troupe_library(troupe_memory memory PUBLIC fmt::fmt PRIVATE ${XXHASH_LIBRARY})
 
 troupe_library(troupe_graph graph PUBLIC troupe_memory Boost::headers
                PRIVATE spdlog::spdlog hwy::hwy ${DNNL_LIBRARY} gomp ${XXHASH_LIBRARY})
-# Kernels are built for AVX2, AVX-512, NEON and a baseline. Only the fused multiply-adds that they
-# ask for are made, so that an element's rounding does not depend on which loop computed it.
-target_compile_definitions(troupe_graph PRIVATE
-  "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128)")
-target_compile_options(troupe_graph PRIVATE -ffp-contract=off -fno-math-errno)
 
 troupe_library(troupe_actors actors PUBLIC troupe_graph
                PRIVATE ${CAF_LIBRARY} Threads::Threads)
 
 troupe_library(troupe_models models PUBLIC troupe_graph
-               PRIVATE ${ONNX_LIBRARY} protobuf::libprotobuf Boost::json)
+               PRIVATE ${ONNX_LIBRARY} protobuf::libprotobuf Boost::json yaml-cpp
+                       ICU::uc ICU::i18n JPEG::JPEG PNG::PNG hwy::hwy)
 target_compile_definitions(troupe_models PRIVATE ONNX_ML=1 ONNX_NAMESPACE=onnx)
 
 add_library(troupe_api INTERFACE)
@@ -70,10 +75,19 @@ target_link_libraries(troupe_api INTERFACE troupe_actors troupe_models)
 
 troupe_library(troupe_common apps/common PUBLIC Troupe::troupe CLI11::CLI11 Boost::json)
 
-file(GLOB sources CONFIGURE_DEPENDS apps/troupe/*.cpp)
-add_executable(troupe ${sources})
-target_link_libraries(troupe PRIVATE troupe_common)
-target_compile_definitions(troupe PRIVATE TROUPE_VERSION="${PROJECT_VERSION}")
+# One binary for each other folder of apps/.
+add_custom_target(binaries)
+file(GLOB mains CONFIGURE_DEPENDS apps/*/main.cpp)
+foreach(main ${mains})
+  cmake_path(GET main PARENT_PATH folder)
+  cmake_path(GET folder FILENAME name)
+  file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
+  add_executable(${name} ${sources})
+  target_link_libraries(${name} PRIVATE troupe_common)
+  target_compile_definitions(${name} PRIVATE TROUPE_VERSION="${PROJECT_VERSION}")
+  include(${folder}/extras.cmake OPTIONAL)
+  add_dependencies(binaries ${name})
+endforeach()
 
 if(TROUPE_TESTS)
   enable_testing()

@@ -3,8 +3,8 @@
 #include <deque>
 
 #include "actors/actor.hpp"
-#include "graph/log.hpp"
 #include "actors/run.hpp"
+#include "graph/log.hpp"
 
 namespace troupe {
 namespace {

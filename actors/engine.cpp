@@ -3,8 +3,8 @@
 #include <malloc.h>
 
 #include "actors/compiled_model.hpp"
-#include "graph/log.hpp"
 #include "actors/runtime.hpp"
+#include "graph/log.hpp"
 #include "graph/passes/passes.hpp"
 
 namespace troupe {

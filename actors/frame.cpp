@@ -37,14 +37,17 @@ void Task::coordinate(Seat& seat) {
   try {
     run.check();
     SeatWorkers workers(seat, run);
-    fork(workers);
+    if (!coordination_ || coordination_->started == coordination_->members.size()) fork(workers);
   } catch (...) {
     frame_->fail(&step());
     coordination_.reset();
   }
   if (!coordination_) return end(seat);
-  coordination_->running = coordination_->members.size();
-  for (const auto& member : coordination_->members) member->enter(seat);
+  const auto waiting = std::span(coordination_->members).subspan(coordination_->started);
+  const ProgramOptions& options = frame_->program_.options;
+  const size_t count = options.sequential || options.threads == 1 ? 1 : waiting.size();
+  coordination_->started += coordination_->running = count;
+  for (const auto& member : waiting.first(count)) member->enter(seat);
 }
 
 void Task::fork(Workers& workers) {
@@ -57,17 +60,19 @@ void Task::fork(Workers& workers) {
   Control::Results results;
   for (const auto& member : members) results.push_back(member->outputs());
   members.clear();
+  coordination_->started = 0;
 
   Run& run = frame_->run_;
   const auto seen = inputs_.first(inputs_.size() - own.node.captures);
-  for (auto& [subgraph, inputs] : coordination_->activation->advance(
+  for (auto& [subgraph, inputs, name] : coordination_->activation->advance(
            {seen, frame_->outputs_of(own), workers, run.lease()}, std::move(results))) {
     for (const Value* captured : inputs_.last(own.node.captures)) inputs.push_back(*captured);
+    if (name.empty()) name = own.body_names[subgraph];
     try {
       members.push_back(std::make_unique<Frame>(
-          run, frame_->company_.body(planned_->step, subgraph), std::move(inputs), this, subgraph));
+          run, frame_->company_.body(planned_->step, subgraph), std::move(inputs), this, name));
     } catch (const Error& error) {
-      throw error.within(own.controls->subgraph_names()[subgraph]);
+      throw name.empty() ? error : error.within(name);
     }
   }
   if (members.empty()) coordination_.reset();
@@ -89,12 +94,12 @@ void Task::end(Seat& seat) {
 }
 
 Frame::Frame(Run& run, const Company& company, std::vector<Value> inputs, Task* parent,
-             size_t subgraph)
+             std::string name)
     : run_(run),
       company_(company),
       program_(company.program()),
       parent_(parent),
-      subgraph_(subgraph),
+      name_(std::move(name)),
       values_(std::move(inputs)) {
   if (values_.size() != program_.inputs) {
     troupe::fail("it takes {} inputs, but is given {}", program_.inputs, values_.size());
@@ -177,9 +182,9 @@ void Frame::fail(const Step* step) {
   Error error = current_error();
   if (step != nullptr) error = error.within(step->node.full_label());
   for (const Frame* frame = this; frame->parent_ != nullptr; frame = frame->parent_->frame_) {
-    const Step& control = frame->parent_->step();
-    error = error.within(control.controls->subgraph_names()[frame->subgraph_])
-                .within(control.node.label);
+    // A frame with no name is one that the user never asked for.
+    if (frame->name_.empty()) continue;
+    error = error.within(frame->name_).within(frame->parent_->step().node.full_label());
   }
   run_.fail(error);
 }

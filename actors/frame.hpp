@@ -24,7 +24,8 @@ class Task {
   void compute(Seat& seat);
   /// Advances the control, and forks what it asks for or tells the successors.
   void coordinate(Seat& seat);
-  /// Counts one fork as finished, and says whether it was the last. Only the coordinator calls it.
+  /// Counts one fork as finished, and says whether it was the last of those that were started.
+  /// Only the coordinator calls it.
   bool join() { return --coordination_->running == 0; }
 
  private:
@@ -33,6 +34,7 @@ class Task {
   struct Coordination {
     std::unique_ptr<Control::Activation> activation;
     std::vector<std::unique_ptr<Frame>> members;
+    size_t started = 0;
     size_t running = 0;
   };
 
@@ -53,7 +55,7 @@ class Frame {
  public:
   /// Plans the first region, and throws if the inputs do not fit it.
   Frame(Run& run, const Company& company, std::vector<Value> inputs, Task* parent = nullptr,
-        size_t subgraph = 0);
+        std::string name = {});
 
   [[nodiscard]] const Plan& plan() const { return *plan_; }
   /// Enters the current region. When the last has ended, the frame joins its parent or ends the
@@ -79,7 +81,7 @@ class Frame {
   const Company& company_;
   const Program& program_;
   Task* parent_;
-  size_t subgraph_;
+  std::string name_;
 
   std::vector<Value> values_;  // The slots after the constants.
   std::vector<const Value*> arguments_;

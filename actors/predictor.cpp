@@ -3,9 +3,9 @@
 #include <condition_variable>
 
 #include "actors/compiled_model.hpp"
-#include "graph/log.hpp"
 #include "actors/run.hpp"
 #include "actors/runtime.hpp"
+#include "graph/log.hpp"
 
 namespace troupe {
 namespace {

@@ -6,7 +6,9 @@ namespace troupe {
 
 std::string Node::full_label() const {
   constexpr size_t shown = 3;
-  std::string text = label;
+  std::string text = origin.step.empty()
+                         ? label
+                         : fmt::format("{}: step \"{}\", {}", origin.place, origin.step, label);
   for (size_t i = 0; i < std::min(absorbed.size(), shown); ++i) {
     text += (i == 0 ? " (fused with " : ", ") + absorbed[i];
   }
@@ -49,6 +51,28 @@ std::vector<const Type*> Graph::input_types(const Node& node) const {
   }
   types.resize(types.size() - node.captures);
   return types;
+}
+
+std::vector<ValueId> append_graph(Graph& graph, const Graph& part, std::span<const ValueId> inputs,
+                                  const std::string& prefix) {
+  std::vector<ValueId> outer(part.values.size(), no_value);
+  for (size_t i = 0; i < part.inputs.size(); ++i) outer[part.inputs[i]] = inputs[i];
+  const auto move_out = [&](ValueId value) {
+    if (value != no_value && outer[value] == no_value) {
+      outer[value] = static_cast<ValueId>(graph.values.size());
+      graph.values.emplace_back(part.values[value]).name.insert(0, prefix);
+    }
+    return value == no_value ? no_value : outer[value];
+  };
+  for (Node node : part.nodes) {
+    std::ranges::transform(node.inputs, node.inputs.begin(), move_out);
+    std::ranges::transform(node.outputs, node.outputs.begin(), move_out);
+    graph.nodes.push_back(std::move(node));
+  }
+  std::vector<ValueId> outputs;
+  outputs.reserve(part.outputs.size());
+  for (const auto& output : part.outputs) outputs.push_back(move_out(output.value));
+  return outputs;
 }
 
 bool apply_rule(const Op& op, Inference& in) {

@@ -25,6 +25,14 @@ struct ValueInfo {
 
 struct Graph;
 
+/// The step of a pipeline that a node comes from. It is empty for a node of a plain ONNX file.
+struct Origin {
+  /// "vote", or "final/tokens" for a step of a pipeline that another one includes.
+  std::string step;
+  /// "vote.yaml:7:3".
+  std::string place;
+};
+
 struct Node {
   /// An ONNX operator in its opset 19 meaning, or one that a pass made.
   std::string type;
@@ -40,6 +48,7 @@ struct Node {
   size_t captures = 0;
   /// The labels of the other nodes that were fused into this one.
   std::vector<std::string> absorbed;
+  Origin origin;
 
   [[nodiscard]] ValueId input(size_t i) const { return i < inputs.size() ? inputs[i] : no_value; }
 
@@ -49,7 +58,7 @@ struct Node {
     return dynamic_cast<const T*>(op.get());
   }
 
-  /// The label, with what was fused into it.
+  /// The label, with its origin and what was fused into it.
   [[nodiscard]] std::string full_label() const;
 };
 
@@ -66,6 +75,8 @@ struct Graph {
   std::deque<Node> nodes;  ///< Producers come before their readers.
   std::vector<ValueId> inputs;
   std::vector<Output> outputs;
+  /// Whether a large batch of independent rows is to be run in parts.
+  bool splits_batches = false;
 
   ValueId add_value(std::string value_name, Type type = {});
   ValueId add_constant(std::string value_name, Constant constant);
@@ -78,6 +89,11 @@ struct Graph {
   /// The types of the inputs that the node's operator sees.
   [[nodiscard]] std::vector<const Type*> input_types(const Node& node) const;
 };
+
+/// Copies the nodes of `part` into `graph`, reading `inputs` for its inputs, and returns the values
+/// that stand for its outputs. The names of its values get `prefix`.
+std::vector<ValueId> append_graph(Graph& graph, const Graph& part, std::span<const ValueId> inputs,
+                                  const std::string& prefix = {});
 
 /// Runs `op`'s shape rule as far as what is known allows, and says whether it finished.
 bool apply_rule(const Op& op, Inference& in);

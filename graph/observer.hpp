@@ -14,6 +14,8 @@ struct NodeInfo {
   std::string_view label;
   /// The other source nodes that were fused into it.
   std::span<const std::string> absorbed;
+  /// The step of a pipeline that it belongs to, if any.
+  std::string_view step;
 };
 
 /// Watches one run. Workers call it, several at once when branches run in parallel.

@@ -99,6 +99,8 @@ class Control : public Op {
   struct Fork {
     size_t subgraph;
     std::vector<Value> inputs;
+    /// What messages call it, if not by the name of its subgraph.
+    std::string name;
   };
   using Results = std::vector<std::vector<Value>>;
 

@@ -38,9 +38,10 @@ std::vector<Slot> number_slots(Graph& graph, Program& program, Weights& weights)
     if (step.node.op->traits().view) {
       program.roots[step.node.outputs[0]] = program.roots[step.node.inputs[0]];
     }
-    step.info = {step.node.type, step.node.label, step.node.absorbed};
+    step.info = {step.node.type, step.node.label, step.node.absorbed, step.node.origin.step};
     step.computes = step.node.as<Operator>();
     step.controls = step.node.as<Control>();
+    if (step.controls != nullptr) step.body_names = step.controls->subgraph_names();
     step.first_argument = program.arguments.size();
     program.arguments.insert(program.arguments.end(), step.node.inputs.begin(),
                              step.node.inputs.end());

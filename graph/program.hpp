@@ -37,6 +37,7 @@ struct Step {
   const Operator* computes = nullptr;
   const Control* controls = nullptr;
   std::vector<std::unique_ptr<const Program>> bodies;
+  std::vector<std::string> body_names;
   /// Where its inputs start in the program's `arguments`.
   size_t first_argument = 0;
 };

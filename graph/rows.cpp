@@ -64,7 +64,7 @@ std::optional<std::string> find_row_mixer(Graph graph) {
     }
     dims->front() = batch;
   }
-  if (const auto problems = infer_types(graph); !problems.empty()) return problems[0];
+  if (const auto problems = infer_types(graph); !problems.empty()) return problems[0].what();
   const RowTracer tracer(graph, batch);
   for (const Node& node : graph.nodes) {
     if (!tracer.keeps_rows(node)) return node.label;

@@ -72,7 +72,8 @@ Type either(const Type& a, const Type& b) {
 std::string describe(const Type& type) {
   switch (type.kind) {
     case Value::Kind::tensor:
-      return std::string(name_of(type.dtype)) + (type.dims ? to_string(*type.dims) : "[...]");
+      return std::string(type.holds_files ? "bytes" : name_of(type.dtype)) +
+             (type.dims ? to_string(*type.dims) : "[...]");
     case Value::Kind::sequence:
       if (type.dtype == DType::undefined) return "a sequence";
       return fmt::format("a sequence of {}", name_of(type.dtype));

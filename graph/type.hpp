@@ -22,6 +22,8 @@ struct Type {
   std::optional<Dims> contents;
   /// The tensor itself, where it is at hand.
   std::shared_ptr<const Tensor> known;
+  /// Whether an input's strings are the contents of files, such as images, and not text.
+  bool holds_files = false;
 
   static Type tensor(DType dtype, std::optional<Dims> dims) {
     return {Value::Kind::tensor, dtype, std::move(dims)};

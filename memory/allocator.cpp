@@ -26,6 +26,22 @@ Tensor Allocator::tensor(DType dtype, const Shape& shape, Layout layout) {
   return {dtype, shape, data, std::move(block), layout};
 }
 
+Tensor Allocator::strings(const Shape& shape, std::span<const std::string_view> elements) {
+  const size_t table = (elements.size() + 1) * sizeof(int64_t);
+  size_t total = table;
+  for (const auto& element : elements) total += element.size();
+  const auto block = allocate(total);
+  Tensor tensor(DType::string, shape, block.get(), block);
+  auto* offset = tensor.data<int64_t>();
+  *offset = 0;
+  for (const auto& element : elements) {
+    std::ranges::copy(element, tensor.data<char>() + table + *offset);
+    offset[1] = *offset + std::ssize(element);
+    ++offset;
+  }
+  return tensor;
+}
+
 Tensor Allocator::extend(const Tensor& head, const Shape& shape) {
   const size_t bytes = byte_size(head.dtype(), shape);
   auto* growable = std::get_deleter<Growable>(head.owner());

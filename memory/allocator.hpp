@@ -20,6 +20,7 @@ class Allocator {
   virtual std::shared_ptr<std::byte> allocate(size_t bytes) { return allocate_bytes(bytes); }
 
   Tensor tensor(DType dtype, const Shape& shape, Layout layout = Layout::plain);
+  Tensor strings(const Shape& shape, std::span<const std::string_view> elements);
 
   /// A tensor of `shape` that starts with the bytes of `head`, the rest being unset. It reserves
   /// spare capacity, so that extending the result again shares its bytes and copies nothing.

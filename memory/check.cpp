@@ -19,6 +19,17 @@ Error current_error() {
   }
 }
 
+void throw_if_any(std::span<const Error> problems) {
+  if (problems.empty()) return;
+  std::string lines;
+  Error::Kind kind = problems[0].kind();
+  for (const Error& problem : problems) {
+    lines += (lines.empty() ? "" : "\n") + std::string(problem.what());
+    if (problem.kind() != kind) kind = Error::Kind::invalid;
+  }
+  throw Error(lines, kind);
+}
+
 std::string format_bytes(size_t bytes) {
   if (bytes < 1024) return fmt::format("{} B", bytes);
   constexpr std::array units{"KiB", "MiB", "GiB", "TiB"};

@@ -4,6 +4,7 @@
 #include <fmt/core.h>
 
 #include <cstddef>
+#include <span>
 #include <string>
 #include <utility>
 
@@ -23,6 +24,9 @@ template <class... Args>
 
 /// The exception being handled, as an `Error`. Call it only from a catch block.
 Error current_error();
+
+/// Throws one error with a line for each problem. It is `unsupported` only if they all are.
+void throw_if_any(std::span<const Error> problems);
 
 template <class T>
 T checked_add(T a, T b) {

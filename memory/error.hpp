@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <stdexcept>
 #include <string>
 #include <string_view>
@@ -9,7 +10,7 @@ namespace troupe {
 /// The one exception type that Troupe throws. `what()` locates the fault and names its cause.
 class Error : public std::runtime_error {
  public:
-  enum class Kind {
+  enum class Kind : uint8_t {
     invalid,      ///< A file or an input is wrong.
     unsupported,  ///< It is valid, but Troupe cannot run it.
     out_of_memory,
@@ -22,9 +23,11 @@ class Error : public std::runtime_error {
 
   [[nodiscard]] Kind kind() const { return kind_; }
 
-  /// The same error, located within `place`.
+  /// The same error, located within `place`, unless it starts with that place already.
   [[nodiscard]] Error within(std::string_view place) const {
-    return Error(std::string(place) + ": " + what(), kind_);
+    const std::string prefix = std::string(place) + ':';
+    return std::string_view(what()).starts_with(prefix) ? *this
+                                                        : Error(prefix + ' ' + what(), kind_);
   }
 
  private:

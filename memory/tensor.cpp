@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "memory/allocator.hpp"
 #include "memory/check.hpp"
 
 namespace troupe {
@@ -45,19 +46,8 @@ Tensor::Tensor(DType dtype, const Shape& shape, Layout layout)
 
 Tensor Tensor::strings(const Shape& shape, const std::vector<std::string>& elements) {
   check_count(DType::string, shape, elements.size());
-  const size_t table = (elements.size() + 1) * sizeof(int64_t);
-  size_t total = table;
-  for (const auto& element : elements) total += element.size();
-  const auto block = allocate_bytes(total);
-  Tensor tensor(DType::string, shape, block.get(), block);
-  auto* offset = tensor.data<int64_t>();
-  *offset = 0;
-  for (const auto& element : elements) {
-    std::ranges::copy(element, tensor.data<char>() + table + *offset);
-    offset[1] = *offset + std::ssize(element);
-    ++offset;
-  }
-  return tensor;
+  return Allocator().strings(shape,
+                             std::vector<std::string_view>(elements.begin(), elements.end()));
 }
 
 Shape Tensor::stored_shape() const { return troupe::stored_shape(shape_, layout_); }

@@ -1,0 +1,17 @@
+find_package(Catch2 2.13 REQUIRED)
+# For its parser of models written as text.
+find_library(ONNX_TEXT_LIBRARY onnx REQUIRED)
+
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+add_executable(troupe-tests ${sources})
+add_dependencies(troupe-tests binaries)
+target_link_libraries(troupe-tests PRIVATE troupe_common Catch2::Catch2 hwy::hwy JPEG::JPEG PNG::PNG
+                      ${ONNX_TEXT_LIBRARY} ${ONNX_LIBRARY} protobuf::libprotobuf)
+target_compile_definitions(troupe-tests PRIVATE ONNX_ML=1 ONNX_NAMESPACE=onnx)
+set_property(SOURCE support.cpp PROPERTY COMPILE_DEFINITIONS
+             TROUPE_BINARIES="${CMAKE_RUNTIME_OUTPUT_DIRECTORY}" TROUPE_SOURCE="${PROJECT_SOURCE_DIR}")
+# Optimising the tests would take longer than running them does.
+target_compile_options(troupe-tests PRIVATE -O0)
+
+include(Catch)
+catch_discover_tests(troupe-tests)

@@ -68,7 +68,8 @@ Tensor invent(DType dtype, const Shape& shape, bool elements) {
                            std::vector<std::string>(static_cast<size_t>(shape.count()), "text"));
   }
   const Tensor tensor(DType::float32, shape);
-  std::minstd_rand random;  // NOLINT(bugprone-random-generator-seed): every benchmark sees the same numbers.
+  std::minstd_rand
+      random;  // NOLINT(bugprone-random-generator-seed): every benchmark sees the same numbers.
   std::uniform_real_distribution<float> uniform(-1, 1);
   for (float& element : tensor.elements<float>())
     element = is_floating(dtype) ? uniform(random) : 1;

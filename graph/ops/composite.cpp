@@ -10,6 +10,7 @@ ValueId Expansion::add(std::string type, std::vector<ValueId> inputs, Attributes
                        std::shared_ptr<const Op> op) {
   const ValueId output = graph_.add_value(graph_.values[source_.outputs[0]].name + "/" + type);
   Node node{std::move(type), source_.label, std::move(inputs), {output}, std::move(attributes)};
+  node.origin = source_.origin;
   node.op = op ? std::move(op) : make_op(node);
   graph_.nodes.push_back(std::move(node));
   return output;

@@ -17,7 +17,8 @@ using Origins = std::unordered_map<uint64_t, std::pair<ValueId, size_t>>;
 void collapse(Editor& editor, Node& node, const Origins& origins) {
   const Type& type = editor.type(node.outputs[0]);
   if (!type.contents || !type.dims) return;
-  Node formula{.type = "ShapeFormula", .label = node.label, .outputs = node.outputs};
+  Node formula{
+      .type = "ShapeFormula", .label = node.label, .outputs = node.outputs, .origin = node.origin};
   std::vector<ShapeFormula::Binding> bindings;
   // What tells one formula from another, for merging duplicates.
   Ints identity{static_cast<int64_t>(type.dtype), std::ssize(*type.dims)};

@@ -31,6 +31,7 @@ void Editor::rewrite(const std::function<void(Node&)>& visit) {
   for (size_t i = 0; i < count; ++i) {
     Node& node = graph_.nodes[i];
     for (ValueId& input : node.inputs) input = current(input);
+    origin_ = node.origin;
     visit(node);
   }
   for (auto& output : graph_.outputs) output.value = current(output.value);
@@ -73,6 +74,7 @@ ValueId Editor::add(Node node, const std::string& label) {
   apply_rule(*node.op, in);
   const ValueId output = graph_.add_value(label, in.output());
   node.label = label;
+  node.origin = origin_;
   node.outputs = {output};
   grow();
   for (const ValueId input : node.inputs) {
@@ -88,6 +90,7 @@ void Editor::replace(Node& node, Node with) {
     if (input != no_value) ++uses_[input];
   }
   with.outputs = node.outputs;
+  with.origin = node.origin;
   with.absorbed = std::move(node.absorbed);
   for (const ValueId input : node.inputs) release(input, with.absorbed);
   with.absorbed.push_back(node.label);

@@ -33,7 +33,7 @@ class Editor {
   /// The same, but only if nothing else uses `value`, so that its producer can be absorbed.
   [[nodiscard]] Node* sole(ValueId value, std::string_view type = {}) const;
 
-  /// Adds `node` with one new output, whose type is inferred.
+  /// Adds `node` with one new output, whose type is inferred, and the current node's origin.
   ValueId add(Node node, const std::string& label);
   /// Gives `node` the type, inputs and operator of `with`, and its label if it has one. The nodes
   /// that this leaves unused are recorded as absorbed.
@@ -47,6 +47,7 @@ class Editor {
   [[nodiscard]] ValueId current(ValueId value) const;
 
   Graph& graph_;
+  Origin origin_;
   std::vector<Node*> producers_;
   std::vector<size_t> uses_;
   std::vector<ValueId> redirected_;

@@ -17,7 +17,7 @@ void expand_composites(Graph& graph) {
       const auto results = composite->expand(expansion);
       for (size_t i = 0; i < node.outputs.size(); ++i) editor.redirect(node.outputs[i], results[i]);
     } catch (const Error& error) {
-      throw error.within(graph.name + ": " + node.label);
+      throw error.within(node.full_label()).within(graph.name);
     }
   });
 }

@@ -147,8 +147,8 @@ std::vector<Type> infer_subgraph(const Graph& outer, Node& node, size_t index,
 
 }  // namespace
 
-std::vector<std::string> infer_types(Graph& graph) {
-  std::vector<std::string> problems;
+std::vector<Error> infer_types(Graph& graph) {
+  std::vector<Error> problems;
   for (Node& node : graph.nodes) {
     const auto inputs = graph.input_types(node);
     Inference in(inputs, node.outputs.size());
@@ -158,7 +158,7 @@ std::vector<std::string> infer_types(Graph& graph) {
     try {
       if (apply_rule(*node.op, in)) follow_elements(node, inputs, in.outputs);
     } catch (const Error& error) {
-      problems.emplace_back(error.within(node.label).what());
+      problems.push_back(error.within(node.full_label()));
       std::ranges::fill(in.outputs, Type{});
     }
     for (size_t i = 0; i < node.outputs.size(); ++i) {

@@ -17,23 +17,8 @@ bool inline_branches(Graph& graph) {
     if (branch.inputs.size() != node.captures || branch.outputs.size() != node.outputs.size())
       return;
 
-    std::vector<ValueId> outer(branch.values.size(), no_value);
-    for (size_t i = 0; i < node.captures; ++i) outer[branch.inputs[i]] = node.inputs[1 + i];
-    const auto move_out = [&](ValueId value) {
-      if (value != no_value && outer[value] == no_value) {
-        outer[value] = graph.add_value("");
-        graph.values.back() = branch.values[value];
-      }
-      return value == no_value ? no_value : outer[value];
-    };
-    for (Node inner : branch.nodes) {
-      std::ranges::transform(inner.inputs, inner.inputs.begin(), move_out);
-      std::ranges::transform(inner.outputs, inner.outputs.begin(), move_out);
-      graph.nodes.push_back(std::move(inner));
-    }
-    for (size_t i = 0; i < node.outputs.size(); ++i) {
-      editor.redirect(node.outputs[i], move_out(branch.outputs[i].value));
-    }
+    const auto results = append_graph(graph, branch, std::span(node.inputs).last(node.captures));
+    for (size_t i = 0; i < results.size(); ++i) editor.redirect(node.outputs[i], results[i]);
     inlined = true;
   });
   return inlined;

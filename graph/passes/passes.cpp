@@ -1,13 +1,11 @@
 #include "graph/passes/passes.hpp"
 
-#include <fmt/format.h>
-
 namespace troupe {
 namespace {
 
-std::vector<std::string> clean_up(Graph& graph) {
+std::vector<Error> clean_up(Graph& graph) {
   constexpr int max_rounds = 8;
-  std::vector<std::string> problems = infer_types(graph);
+  std::vector<Error> problems = infer_types(graph);
   for (int round = 0; round < max_rounds; ++round) {
     const bool folded = fold_constants(graph);
     if (!inline_branches(graph) && !folded) break;
@@ -24,8 +22,8 @@ std::vector<std::string> clean_up(Graph& graph) {
 void normalize(Graph& graph) {
   expand_composites(graph);
   auto problems = clean_up(graph);
-  for (std::string& problem : problems) problem.insert(0, graph.name + ": ");
-  if (!problems.empty()) fail("{}", fmt::join(problems, "\n"));
+  for (Error& problem : problems) problem = problem.within(graph.name);
+  throw_if_any(problems);
 }
 
 void optimize(Graph& graph, bool fuse) {

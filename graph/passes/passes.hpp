@@ -9,9 +9,9 @@ namespace troupe {
 /// Writes out composite operators, and drops the nodes that no output needs. Covers subgraphs.
 void expand_composites(Graph& graph);
 
-/// Works out the type of every value, in subgraphs too. Returns a message for each node that is
+/// Works out the type of every value, in subgraphs too. Returns an error for each node that is
 /// certain to fail. Those in subgraphs are left out, as a subgraph may never run.
-std::vector<std::string> infer_types(Graph& graph);
+std::vector<Error> infer_types(Graph& graph);
 
 /// These two say whether inferring types again could show more.
 bool fold_constants(Graph& graph);

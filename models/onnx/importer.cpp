@@ -15,9 +15,8 @@ class Problems {
  public:
   void add(const std::string& place, const Error& error) {
     const auto [entry, added] = index_.try_emplace(error.what(), lines_.size());
-    if (added) lines_.push_back({place, error.what()});
+    if (added) lines_.push_back({place, error});
     ++lines_[entry->second].count;
-    if (error.kind() != Error::Kind::unsupported) kind_ = Error::Kind::invalid;
   }
 
   /// Runs `step`, and notes what it throws.
@@ -30,25 +29,24 @@ class Problems {
     }
   }
 
-  void throw_if_any(const std::string& file) const {
-    std::string text;
-    for (const auto& [place, message, count] : lines_) {
+  [[nodiscard]] std::vector<Error> errors(const std::string& file) const {
+    std::vector<Error> errors;
+    for (const auto& [place, error, count] : lines_) {
       const std::string others = count > 1 ? fmt::format(" and {} more", count - 1) : "";
-      text += fmt::format("{}{}: {}{}: {}", text.empty() ? "" : "\n", file, place, others, message);
+      errors.push_back(error.within(place + others).within(file));
     }
-    if (!text.empty()) throw Error(text, kind_);
+    return errors;
   }
 
  private:
   struct Line {
     std::string place;
-    std::string message;
+    Error error;
     size_t count = 0;
   };
 
   std::vector<Line> lines_;
   std::map<std::string, size_t> index_;
-  Error::Kind kind_ = Error::Kind::unsupported;
 };
 
 bool is_standard(const std::string& domain) { return domain.empty() || domain == "ai.onnx"; }
@@ -254,7 +252,7 @@ Graph import_model(const onnx::ModelProto& model, const std::string& name, Tenso
                 oldest_opset, newest_opset);
   }
   GraphImporter importer(context, model.graph(), nullptr);
-  context.problems.throw_if_any(name);
+  throw_if_any(context.problems.errors(name));
   if (importer.graph.outputs.empty()) fail("{}: the model has no outputs", name);
   importer.graph.name = name;
   return std::move(importer.graph);

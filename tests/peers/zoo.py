@@ -92,19 +92,25 @@ def build_deep_and_wide(folder: Path) -> None:
     save_graph(folder, nodes, inputs, ["batch", 1], weights)
 
 
+TRANSFORMERS = {
+    "minilm": ("sentence-transformers/all-MiniLM-L6-v2", "feature-extraction"),
+    "sst2": ("distilbert/distilbert-base-uncased-finetuned-sst-2-english", "text-classification"),
+    "rerank": ("cross-encoder/ms-marco-MiniLM-L6-v2", "text-classification"),
+    "detr": ("facebook/detr-resnet-50", "object-detection"),
+    "vit": ("google/vit-base-patch16-224", "image-classification"),
+    "bert": ("google-bert/bert-base-uncased", "feature-extraction"),
+    "distilgpt2": ("distilbert/distilgpt2", "text-generation-with-past"),
+    "t5-small": ("google-t5/t5-small", "text2text-generation-with-past"),
+    "flan-t5-small": ("google/flan-t5-small", "text2text-generation-with-past"),
+    "whisper-tiny": ("openai/whisper-tiny", "automatic-speech-recognition-with-past"),
+}
 MAKERS: dict[str, Callable[[Path], None]] = {
     "long-chain": build_long_chain,
     "deep-and-wide": build_deep_and_wide,
-    "minilm": partial(
-        export_transformer, "sentence-transformers/all-MiniLM-L6-v2", "feature-extraction"
-    ),
-    "sst2": partial(
-        export_transformer,
-        "distilbert/distilbert-base-uncased-finetuned-sst-2-english",
-        "text-classification",
-    ),
     "resnet18": partial(export_timm, "resnet18.a1_in1k"),
     "resnet50": partial(export_timm, "resnet50.a1_in1k"),
+    "mobilenet": partial(export_timm, "mobilenetv2_100.ra_in1k"),
+    **{name: partial(export_transformer, *source) for name, source in TRANSFORMERS.items()},
 }
 
 

@@ -6,5 +6,5 @@
 #pragma once
 
 #include "actors/engine.hpp"  // IWYU pragma: export
-#include "graph/log.hpp"     // IWYU pragma: export
+#include "graph/log.hpp"      // IWYU pragma: export
 #include "models/load.hpp"    // IWYU pragma: export

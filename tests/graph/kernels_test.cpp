@@ -1,0 +1,137 @@
+#include <hwy/targets.h>
+
+#include <catch2/catch.hpp>
+#include <cmath>
+
+#include "memory/check.hpp"
+#include "tests/support.hpp"
+
+namespace troupe::test {
+namespace {
+
+/// Limits the kernels to each instruction set that this machine has, in turn.
+class EachTarget {
+ public:
+  EachTarget() {
+    hwy::SetSupportedTargetsForTest(GENERATE(filter(
+        [](int64_t target) {
+          return target == HWY_EMU128 || (hwy::SupportedTargets() & target) != 0;
+        },
+        values<int64_t>({HWY_EMU128, HWY_AVX2, HWY_AVX3, HWY_NEON}))));
+    hwy::GetChosenTarget().Update(hwy::SupportedTargets());
+  }
+  EachTarget(const EachTarget&) = delete;
+  EachTarget& operator=(const EachTarget&) = delete;
+  ~EachTarget() {
+    hwy::SetSupportedTargetsForTest(0);
+    hwy::GetChosenTarget().DeInit();
+  }
+};
+
+/// Runs on one thread and on three, which must give the same bits.
+Tensor run(const Model& model, const std::vector<Input>& inputs) {
+  Tensor result = Engine({.threads = 1}).compile(model).run(inputs)[0];
+  CHECK(identical(Engine({.threads = 3}).compile(model).run(inputs)[0], result));
+  return result;
+}
+
+TEST_CASE_METHOD(EachTarget, "matrix products equal their definition", "[kernels]") {
+  using Sizes = std::array<int64_t, 3>;
+  for (const auto [m, k, n] :
+       {Sizes{1, 1, 1}, {0, 4, 3}, {3, 0, 5}, {7, 33, 17}, {13, 1100, 130}, {205, 40, 70}}) {
+    CAPTURE(m, k, n);
+    const Tensor a = random_tensor({m, k});
+    const Tensor b = random_tensor({k, n}, 2);
+    const Tensor expected(DType::float32, {m, n});
+    const float* x = a.data<float>();
+    const float* w = b.data<float>();
+    for (int64_t at = 0; at < m * n; ++at) {
+      double sum = 0;
+      for (int64_t i = 0; i < k; ++i) sum += double{x[at / n * k + i]} * w[i * n + at % n];
+      expected.data<float>()[at] = static_cast<float>(sum);
+    }
+    const std::string body = " => (float[m,n] y) { y = MatMul(a, b) }";
+    CHECK(difference(run(model_of("(float[m,k] a, float[k,n] b)" + body), {a, b}), expected) <
+          2e-6);
+    CHECK(difference(run(model_of("(float[m,k] a)" + body, {{"b", b}}), {a}), expected) < 2e-6);
+  }
+}
+
+TEST_CASE_METHOD(EachTarget, "packed convolutions equal oneDNN's", "[kernels]") {
+  struct Case {
+    Shape input;
+    Shape weights;
+    std::string attributes;
+  };
+  for (const auto& [input, weights, attributes] : std::vector<Case>{
+           {{2, 3, 17, 15}, {20, 3, 7, 7}, "strides = [2, 2], pads = [3, 3, 3, 3]"},
+           {{2, 16, 13, 18}, {80, 16, 3, 3}, "pads = [1, 0, 2, 1]"},
+           {{1, 144, 5, 7}, {128, 144, 3, 3}, "auto_pad = \"SAME_UPPER\""},
+           {{1, 16, 1, 1}, {16, 16, 3, 3}, "pads = [1, 1, 1, 1]"},
+           {{3, 21, 6, 5}, {9, 21, 1, 1}, "group = 1"},
+           {{1, 8, 1, 1}, {4, 8, 1, 1}, "strides = [3, 3], pads = [1, 1, 0, 0]"},
+           {{1, 8, 9, 9}, {5, 8, 1, 1}, "strides = [2, 2]"},
+           {{2, 101, 9, 8}, {101, 1, 3, 3}, "group = 101, strides = [2, 1], pads = [1, 1, 1, 1]"},
+           {{1, 12, 11, 9}, {18, 4, 3, 2}, "group = 3, dilations = [2, 3], pads = [2, 1, 0, 3]"},
+           {{2, 5, 40}, {7, 5, 4}, "strides = [3], auto_pad = \"SAME_LOWER\""},
+           {{1, 2, 5, 6, 4}, {3, 2, 2, 3, 2}, "pads = [1, 0, 1, 0, 1, 1]"}}) {
+    CAPTURE(to_string(input), to_string(weights), attributes);
+    const Tensor x = random_tensor(input);
+    const Tensor w = random_tensor(weights, 2);
+    const Tensor b = random_tensor({weights[0]}, 3);
+    const auto body =
+        fmt::format(" => (float[] y) {{ c = Conv<{}>(x, w, b)  y = Relu(c) }}", attributes);
+    const Tensor expected =
+        run(model_of(fmt::format("(float{} x, float[] w){}", to_string(input), body), {{"b", b}}),
+            {x, w});
+    const Model packed =
+        model_of(fmt::format("(float{} x){}", to_string(input), body), {{"w", w}, {"b", b}});
+    CHECK(difference(run(packed, {x}), expected) < 2e-5);
+  }
+}
+
+TEST_CASE_METHOD(EachTarget, "vector functions are accurate, and keep NaN", "[kernels]") {
+  std::vector<float> points{0, NAN, INFINITY, -INFINITY, 88.5F, 89, -200, 1e30F, -1e30F, 1e-20F};
+  for (int i = -2000; i <= 2000; ++i) points.push_back(static_cast<float>(i * std::abs(i)) * 2e-5F);
+  using Function = double (*)(double);
+  for (const auto& [name, function] :
+       std::map<std::string, Function>{{"Exp", [](double x) { return std::exp(x); }},
+                                       {"Tanh", [](double x) { return std::tanh(x); }},
+                                       {"Erf", [](double x) { return std::erf(x); }},
+                                       {"Sigmoid", [](double x) { return 1 / (1 + std::exp(-x)); }},
+                                       {"Round", [](double x) { return std::nearbyint(x); }},
+                                       {"Relu", [](double x) { return x < 0 ? 0 : x; }}}) {
+    const Tensor y =
+        run(model_of("(float[n] x) => (float[n] y) { y = " + name + "(x) }"), {floats(points)});
+    double worst = 0;
+    for (size_t i = 0; i < points.size(); ++i) {
+      const double exact = function(points[i]);
+      const auto expected = static_cast<float>(exact > 3.5e38 ? INFINITY : exact);
+      worst =
+          std::max(worst, difference(Tensor::scalar(y.data<float>()[i]), Tensor::scalar(expected)));
+    }
+    CAPTURE(name);
+    CHECK(worst < 4e-7);
+  }
+}
+
+TEST_CASE_METHOD(EachTarget, "fused attention equals its parts", "[kernels]") {
+  const Model model = model_of(
+      R"((float[b,2,q,5] q, float[b,k,2,5] k, float[b,2,k,19] v, bool[b,1,1,k] m, float[q,k] bias) => (float[] y) {
+      kt = Transpose<perm = [0, 2, 3, 1]>(k)  s = MatMul(q, kt)  masked = Where(m, s, low)
+      biased = Add(bias, masked)  p = Softmax(biased)  y = MatMul(p, v) })",
+      {{"low", Tensor::scalar(-INFINITY)}});
+  for (const int64_t keys : {1, 16, 75}) {
+    const Tensor mask = random_tensor({2, 1, 1, keys}, 4).as(DType::boolean);
+    for (int64_t i = 1; i < 2 * keys; i += 3) mask.data<bool>()[i] = false;
+    const std::vector<Input> inputs{
+        random_tensor({2, 2, 100, 5}), random_tensor({2, keys, 2, 5}, 2),
+        random_tensor({1, 2, keys, 19}, 3), mask, random_tensor({100, keys}, 5)};
+    CHECK(nodes_run(Engine().compile(model), inputs) == "Attention");
+    CHECK(difference(run(model, inputs), Engine({.fuse = false}).compile(model).run(inputs)[0]) <
+          1e-6);
+  }
+}
+
+}  // namespace
+}  // namespace troupe::test
