@@ -10,8 +10,9 @@ const OpSpec* find_op(std::string_view type) {
   static const auto specs = [] {
     std::map<std::string_view, OpSpec> all;
     for (const auto family :
-         {composite_ops, control_ops, elementwise_ops, generator_ops, indexing_ops, matmul_ops,
-          movement_ops, normalization_ops, reduction_ops, sequence_ops, shape_ops, window_ops}) {
+         {composite_ops, control_ops, elementwise_ops, extension_ops, generator_ops, indexing_ops,
+          matmul_ops, movement_ops, normalization_ops, reduction_ops, sequence_ops, shape_ops,
+          window_ops}) {
       for (const OpSpec& spec : family()) all.emplace(spec.name, spec);
     }
     return all;

@@ -37,6 +37,7 @@ OpSpec spec(std::string_view name, size_t required_inputs, size_t max_inputs,
 std::vector<OpSpec> composite_ops();
 std::vector<OpSpec> control_ops();
 std::vector<OpSpec> elementwise_ops();
+std::vector<OpSpec> extension_ops();
 std::vector<OpSpec> generator_ops();
 std::vector<OpSpec> indexing_ops();
 std::vector<OpSpec> matmul_ops();
