@@ -19,8 +19,7 @@ std::vector<Port> inputs_of(const Graph& graph) {
 std::vector<Port> outputs_of(const Graph& graph) {
   std::vector<Port> ports;
   for (const auto& [name, value] : graph.outputs) {
-    const Type& type = graph.type(value);
-    ports.push_back({name, {type.kind, type.dtype, type.dims}});
+    ports.push_back({name, graph.type(value).outline()});
   }
   return ports;
 }

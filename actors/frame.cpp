@@ -64,7 +64,7 @@ void Task::fork(Workers& workers) {
 
   Run& run = frame_->run_;
   const auto seen = inputs_.first(inputs_.size() - own.node.captures);
-  for (auto& [subgraph, inputs, name] : coordination_->activation->advance(
+  for (auto& [subgraph, inputs, name, rows] : coordination_->activation->advance(
            {seen, frame_->outputs_of(own), workers, run.lease()}, std::move(results))) {
     for (const Value* captured : inputs_.last(own.node.captures)) inputs.push_back(*captured);
     if (name.empty()) name = own.body_names[subgraph];

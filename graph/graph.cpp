@@ -6,7 +6,7 @@ namespace troupe {
 
 std::string Node::full_label() const {
   constexpr size_t shown = 3;
-  std::string text = origin.step.empty()
+  std::string text = origin.place.empty()
                          ? label
                          : fmt::format("{}: step \"{}\", {}", origin.place, origin.step, label);
   for (size_t i = 0; i < std::min(absorbed.size(), shown); ++i) {

@@ -29,7 +29,7 @@ struct Graph;
 struct Origin {
   /// "vote", or "final/tokens" for a step of a pipeline that another one includes.
   std::string step;
-  /// "vote.yaml:7:3".
+  /// "vote.yaml:7:3". It is empty within a member of an ensemble, which messages locate already.
   std::string place;
 };
 

@@ -101,6 +101,8 @@ class Control : public Op {
     std::vector<Value> inputs;
     /// What messages call it, if not by the name of its subgraph.
     std::string name;
+    /// If it gets only some rows of a batch, which they are, so that an error can name its own.
+    Ints rows;
   };
   using Results = std::vector<std::vector<Value>>;
 

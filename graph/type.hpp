@@ -22,8 +22,10 @@ struct Type {
   std::optional<Dims> contents;
   /// The tensor itself, where it is at hand.
   std::shared_ptr<const Tensor> known;
-  /// Whether an input's strings are the contents of files, such as images, and not text.
+  /// Whether its strings are the contents of files, such as images, and not text.
   bool holds_files = false;
+  /// For scores with a column for each class, the classes' names.
+  std::shared_ptr<const std::vector<std::string>> class_names;
 
   static Type tensor(DType dtype, std::optional<Dims> dims) {
     return {Value::Kind::tensor, dtype, std::move(dims)};
@@ -37,6 +39,14 @@ struct Type {
   [[nodiscard]] Shape shape() const { return dims ? to_shape(*dims) : Shape(); }
   /// Whether it is a numeric tensor that is certain to be small enough for shape arithmetic.
   [[nodiscard]] bool is_small() const;
+  /// What a port or a subgraph is told of it: all but its layout and its elements.
+  [[nodiscard]] Type outline() const {
+    return {.kind = kind,
+            .dtype = dtype,
+            .dims = dims,
+            .holds_files = holds_files,
+            .class_names = class_names};
+  }
   /// Whether `value` has this type.
   [[nodiscard]] bool admits(const Value& value) const;
 };

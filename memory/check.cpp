@@ -5,6 +5,31 @@
 
 namespace troupe {
 
+Error Error::reworded(const std::string& message) const {
+  Error error = *this;
+  static_cast<std::runtime_error&>(error) = std::runtime_error(message);
+  return error;
+}
+
+Error Error::within(std::string_view place) const {
+  const std::string prefix = std::string(place) + ':';
+  return std::string_view(what()).starts_with(prefix) ? *this : reworded(prefix + ' ' + what());
+}
+
+Error Error::in_row(std::optional<int64_t> row) const {
+  const auto mention = [](std::optional<int64_t> number) {
+    return number ? fmt::format("row {}: ", *number) : "";
+  };
+  std::string message = what();
+  const size_t cause_length = row_ ? cause_length_ : message.size();
+  const size_t old_length = mention(row_).size();
+  message.replace(message.size() - cause_length - old_length, old_length, mention(row));
+  Error error = reworded(message);
+  error.row_ = row;
+  error.cause_length_ = cause_length;
+  return error;
+}
+
 Error current_error() {
   try {
     throw;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <stdexcept>
 #include <string>
 #include <string_view>
@@ -22,16 +23,21 @@ class Error : public std::runtime_error {
       : std::runtime_error(message), kind_(kind) {}
 
   [[nodiscard]] Kind kind() const { return kind_; }
+  /// The row of the batch that is at fault, where the message names one.
+  [[nodiscard]] std::optional<int64_t> row() const { return row_; }
 
   /// The same error, located within `place`, unless it starts with that place already.
-  [[nodiscard]] Error within(std::string_view place) const {
-    const std::string prefix = std::string(place) + ':';
-    return std::string_view(what()).starts_with(prefix) ? *this
-                                                        : Error(prefix + ' ' + what(), kind_);
-  }
+  [[nodiscard]] Error within(std::string_view place) const;
+  /// The same error, naming `row` in place of any row that it names now, or naming none.
+  [[nodiscard]] Error in_row(std::optional<int64_t> row) const;
 
  private:
+  [[nodiscard]] Error reworded(const std::string& message) const;
+
   Kind kind_;
+  std::optional<int64_t> row_;
+  /// The length of the text after the row's number.
+  size_t cause_length_ = 0;
 };
 
 }  // namespace troupe

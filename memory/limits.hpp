@@ -27,6 +27,22 @@ inline constexpr size_t shape_elements = 64;
 /// The largest tensor whose elements may decide a shape at run time.
 inline constexpr size_t shape_input_bytes = size_t{1} << 16;
 
+/// A pipeline's file, the values in it once aliases are written out, and its nodes with those of
+/// all that it includes.
+inline constexpr size_t pipeline_bytes = size_t{16} << 20;
+inline constexpr size_t pipeline_items = 1'000'000;
+inline constexpr size_t pipeline_nodes = 1'000'000;
+/// How deep pipelines may include one another.
+inline constexpr size_t pipeline_depth = 16;
+/// The columns of one input.
+inline constexpr size_t input_columns = 1'000'000;
+/// A batch is run in parts whose largest intermediate is about this size, or else in single rows.
+inline constexpr size_t part_bytes = size_t{8} << 20;
+/// One row of a file of rows, and how many rows and bytes of them are read ahead and run together.
+inline constexpr size_t row_bytes = size_t{64} << 20;
+inline constexpr size_t window_rows = 2048;
+inline constexpr size_t window_bytes = size_t{32} << 20;
+
 /// An unused slab returns to the operating system after one to two times this long.
 inline constexpr std::chrono::milliseconds idle_slab{1000};
 /// An idle worker polls for this long before it sleeps.

@@ -3,6 +3,7 @@ find_package(Catch2 2.13 REQUIRED)
 find_library(ONNX_TEXT_LIBRARY onnx REQUIRED)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+list(FILTER sources EXCLUDE REGEX "/tests/peers/")
 add_executable(troupe-tests ${sources})
 add_dependencies(troupe-tests binaries)
 target_link_libraries(troupe-tests PRIVATE troupe_common Catch2::Catch2 hwy::hwy JPEG::JPEG PNG::PNG
@@ -12,6 +13,17 @@ set_property(SOURCE support.cpp PROPERTY COMPILE_DEFINITIONS
              TROUPE_BINARIES="${CMAKE_RUNTIME_OUTPUT_DIRECTORY}" TROUPE_SOURCE="${PROJECT_SOURCE_DIR}")
 # Optimising the tests would take longer than running them does.
 target_compile_options(troupe-tests PRIVATE -O0)
+
+# Benchmarks of the C++ interface: peers/NAME_bench.cpp makes troupe-NAME-bench.
+add_custom_target(benchmarks)
+file(GLOB benchmarks CONFIGURE_DEPENDS peers/*_bench.cpp)
+foreach(source ${benchmarks})
+  cmake_path(GET source STEM name)
+  string(REPLACE "_" "-" name troupe-${name})
+  add_executable(${name} EXCLUDE_FROM_ALL ${source})
+  target_link_libraries(${name} PRIVATE troupe_common)
+  add_dependencies(benchmarks ${name})
+endforeach()
 
 include(Catch)
 catch_discover_tests(troupe-tests)

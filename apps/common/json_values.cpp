@@ -1,6 +1,6 @@
 #include "apps/common/json_values.hpp"
 
-#include <fmt/format.h>
+#include <fmt/compile.h>
 
 #include <boost/json.hpp>
 #include <cmath>
@@ -91,32 +91,49 @@ class TensorParser {
   std::vector<std::string> strings_;
 };
 
-std::string element_json(const Tensor& tensor, int64_t index) {
-  const DType dtype = tensor.dtype();
-  if (dtype == DType::string) return json_string(tensor.string_at(index));
-  const Tensor element(dtype, {}, tensor.data() + static_cast<size_t>(index) * size_of(dtype),
-                       nullptr);
-  if (dtype == DType::boolean) return element.item<bool>() ? "true" : "false";
-  if (is_unsigned(dtype)) return std::to_string(element.item<uint64_t>());
-  if (is_integer(dtype)) return std::to_string(element.item<int64_t>());
-  const auto number = element.item<double>();
-  if (std::isnan(number)) return R"("NaN")";
-  if (std::isinf(number)) return number > 0 ? R"("Infinity")" : R"("-Infinity")";
-  return dtype == DType::float64 ? fmt::to_string(number)
-                                 : fmt::to_string(static_cast<float>(number));
+template <class T>
+void append_number(T number, std::string& text) {
+  if constexpr (std::is_floating_point_v<T>) {
+    if (!std::isfinite(number)) {
+      text += std::isnan(number) ? R"("NaN")" : (number > 0 ? R"("Infinity")" : R"("-Infinity")");
+      return;
+    }
+  }
+  std::array<char, 32> digits;
+  text.append(digits.data(), fmt::format_to(digits.data(), FMT_COMPILE("{}"), number));
 }
 
-void append_json(const Tensor& tensor, size_t axis, int64_t& index, std::string& text) {
-  if (axis == tensor.rank()) {
-    text += element_json(tensor, index++);
-    return;
-  }
+/// `append_next` writes the next element.
+template <class Append>
+void append_lists(const Shape& shape, size_t axis, std::string& text, const Append& append_next) {
+  if (axis == shape.size()) return append_next();
   text += '[';
-  for (int64_t i = 0; i < tensor.shape()[axis]; ++i) {
+  for (int64_t i = 0; i < shape[axis]; ++i) {
     if (i != 0) text += ", ";
-    append_json(tensor, axis + 1, index, text);
+    append_lists(shape, axis + 1, text, append_next);
   }
   text += ']';
+}
+
+template <class T>
+void append_numbers(const Tensor& tensor, std::string& text) {
+  const Tensor numbers = tensor.as(dtype_of<T>);
+  const T* next = numbers.data<T>();
+  append_lists(tensor.shape(), 0, text, [&] { append_number(*next++, text); });
+}
+
+void append_tensor(const Tensor& tensor, std::string& text) {
+  const DType dtype = tensor.dtype();
+  if (dtype == DType::string) {
+    int64_t next = 0;
+    append_lists(tensor.shape(), 0, text, [&] { text += json_string(tensor.string_at(next++)); });
+  } else if (dtype == DType::boolean) {
+    append_numbers<bool>(tensor, text);
+  } else if (is_integer(dtype)) {
+    (is_unsigned(dtype) ? append_numbers<uint64_t> : append_numbers<int64_t>)(tensor, text);
+  } else {
+    (dtype == DType::float64 ? append_numbers<double> : append_numbers<float>)(tensor, text);
+  }
 }
 
 }  // namespace
@@ -138,8 +155,7 @@ std::string to_json(const Value& value) {
   if (value.kind() == Value::Kind::none) return "null";
   std::string text;
   if (value.kind() == Value::Kind::tensor) {
-    int64_t index = 0;
-    append_json(value.tensor(), 0, index, text);
+    append_tensor(value.tensor(), text);
     return text;
   }
   for (const Value& item : value.items()) text += (text.empty() ? "" : ", ") + to_json(item);

@@ -38,7 +38,7 @@ auto with_image(const Tensor& images, int64_t row, const Body& body) {
   try {
     return body(EncodedImage(images.string_at(row)));
   } catch (const Error& error) {
-    throw error.within(fmt::format("row {}", row));
+    throw error.in_row(row);
   }
 }
 

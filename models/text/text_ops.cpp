@@ -21,7 +21,7 @@ void for_rows(Workers& workers, int64_t rows, double ns, const Body& body) {
     try {
       for (; row < end; ++row) body(static_cast<size_t>(row));
     } catch (const Error& error) {
-      throw error.within(fmt::format("row {}", row));
+      throw error.in_row(row);
     }
   });
 }
