@@ -38,12 +38,12 @@ class ArenaBehavior final : public Actor<ArenaActor> {
     used_since_trim_ = true;
     if (!std::exchange(trim_due_, true)) remind(Trim{}, Deadline::clock::now() + limits::idle_slab);
     try {
-      if (run.close_lease()) {
+      if (run.close_lease(seat())) {
         log_debug("a run outgrew the memory left by its neighbours, and will run again alone");
         waiting_.push_front(&run);
         watch_deadline(run);
       } else {
-        seat().post(Job::of<&Run::deliver>(run));
+        seat().post(Job::of<&Run::finish>(run));
       }
     } catch (...) {
       refuse(run, current_error());
@@ -103,7 +103,7 @@ class ArenaBehavior final : public Actor<ArenaActor> {
 
   void refuse(Run& run, const Error& error) {
     run.fail(error);
-    seat().post(Job::of<&Run::deliver>(run));
+    seat().post(Job::of<&Run::finish>(run));
   }
 
   /// Reminders are set at most a second ahead, so that those for runs long gone do not pile up.

@@ -29,7 +29,8 @@ class CoordinatorBehavior final : public Actor<CoordinatorActor> {
               seat().post(Job::of<&Task::coordinate>(*inputs.task));
             },
             [this](Joined joined) {
-              if (joined.task->join()) seat().post(Job::of<&Task::coordinate>(*joined.task));
+              if (joined.task->join(*joined.member, seat()))
+                seat().post(Job::of<&Task::coordinate>(*joined.task));
             }};
   }
 };
@@ -68,8 +69,8 @@ void Company::send_inputs(uint32_t step, Task& task, std::span<const Value* cons
   send(members_[step].node, Inputs{&task, values}, &from);
 }
 
-void Company::send_joined(uint32_t step, Task& task, Seat& from) const {
-  send(members_[step].coordinator, Joined{&task}, &from);
+void Company::send_joined(uint32_t step, Task& task, const Frame& member, Seat& from) const {
+  send(members_[step].coordinator, Joined{&task, &member}, &from);
 }
 
 }  // namespace troupe

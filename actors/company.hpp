@@ -9,6 +9,7 @@
 
 namespace troupe {
 
+class Frame;
 class Seat;
 class Task;
 
@@ -26,7 +27,7 @@ class Company {
 
   void send_inputs(uint32_t step, Task& task, std::span<const Value* const> values,
                    Seat& from) const;
-  void send_joined(uint32_t step, Task& task, Seat& from) const;
+  void send_joined(uint32_t step, Task& task, const Frame& member, Seat& from) const;
 
  private:
   struct Member;

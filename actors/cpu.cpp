@@ -1,6 +1,7 @@
 #include "actors/cpu.hpp"
 
 #include <sched.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <fstream>
@@ -40,9 +41,15 @@ std::optional<size_t> quota_in(const fs::path& group) {
   return ceil_div(quota, period);
 }
 
-}  // namespace
+std::optional<size_t> memory_in(const fs::path& group) {
+  size_t bytes = 0;
+  if (std::ifstream(group / "memory.max") >> bytes) return bytes;
+  if (std::ifstream(group / "memory.limit_in_bytes") >> bytes) return bytes;
+  return std::nullopt;
+}
 
-std::optional<size_t> cgroup_cores(const fs::path& root) {
+std::optional<size_t> tightest_limit(const fs::path& root, const std::string& controller,
+                                     std::optional<size_t> (*limit_in)(const fs::path&)) {
   std::optional<size_t> tightest;
   std::ifstream groups(root / "proc/self/cgroup");
   std::string id;
@@ -50,16 +57,31 @@ std::optional<size_t> cgroup_cores(const fs::path& root) {
   std::string path;
   while (std::getline(groups, id, ':') && std::getline(groups, controllers, ':') &&
          std::getline(groups, path)) {
-    if (!controllers.empty() && ("," + controllers + ",").find(",cpu,") == std::string::npos)
-      continue;
-    const fs::path mount = root / "sys/fs/cgroup" / (controllers.empty() ? "" : "cpu");
+    const bool listed = ("," + controllers + ",").find("," + controller + ",") != std::string::npos;
+    if (!controllers.empty() && !listed) continue;
+    const fs::path mount = root / "sys/fs/cgroup" / (controllers.empty() ? "" : controller);
     for (fs::path group = fs::path(path).relative_path();; group = group.parent_path()) {
-      if (const auto cores = quota_in(mount / group))
-        tightest = std::min(*cores, tightest.value_or(*cores));
+      if (const auto limit = limit_in(mount / group))
+        tightest = std::min(*limit, tightest.value_or(*limit));
       if (group.empty()) break;
     }
   }
   return tightest;
+}
+
+}  // namespace
+
+std::optional<size_t> cgroup_cores(const fs::path& root) {
+  return tightest_limit(root, "cpu", quota_in);
+}
+
+std::optional<size_t> cgroup_memory(const fs::path& root) {
+  return tightest_limit(root, "memory", memory_in);
+}
+
+size_t usable_memory() {
+  const auto installed = static_cast<size_t>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE));
+  return std::min(installed, cgroup_memory().value_or(installed));
 }
 
 size_t usable_cores() {

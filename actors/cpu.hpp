@@ -13,6 +13,12 @@ size_t usable_cores();
 /// The tightest CPU quota on this process's cgroup and its ancestors, in cores, rounded up.
 std::optional<size_t> cgroup_cores(const std::filesystem::path& root = "/");
 
+/// The machine's memory in bytes, or this process's cgroup limit if that is less.
+size_t usable_memory();
+
+/// The tightest memory limit on this process's cgroup and its ancestors.
+std::optional<size_t> cgroup_memory(const std::filesystem::path& root = "/");
+
 /// One turn of a polling loop.
 inline void relax() {
 #if defined(__x86_64__)

@@ -34,6 +34,16 @@ Predictor Engine::compile(const Model& model) const {
   }
 }
 
+ObserverHandle Engine::observe(std::shared_ptr<Observer> observer) const {
+  return runtime_->observers().add(std::move(observer));
+}
+
+Recorder* Engine::recorder() const { return runtime_->recorder(); }
+
+void Engine::flush_trace() const {
+  if (Recorder* own = recorder()) own->flush();
+}
+
 size_t Engine::threads() const { return runtime_->options().threads; }
 
 MemoryStats Engine::memory() const { return runtime_->arena().stats(); }

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "actors/predictor.hpp"
+#include "actors/recorder.hpp"
 #include "graph/model.hpp"
 #include "memory/arena.hpp"
 
@@ -19,6 +20,27 @@ struct EngineOptions {
   bool reuse = true;
   bool fuse = true;
   bool sequential = false;
+  /// Fails a run at the first node that makes a NaN or an infinity. It turns `fuse` off, so that
+  /// the node is one of the model's own.
+  bool check_finite = false;
+  TraceOptions trace;
+};
+
+class ObserverList;
+
+/// Keeps an observer registered. Runs that have begun hold on to the observer until they end, so
+/// the handle may be reset or destroyed at any time, on any thread, even in a callback.
+class ObserverHandle {
+ public:
+  ObserverHandle() = default;
+  void reset() { registration_.reset(); }
+
+ private:
+  friend class ObserverList;
+  explicit ObserverHandle(std::shared_ptr<void> registration)
+      : registration_(std::move(registration)) {}
+
+  std::shared_ptr<void> registration_;
 };
 
 /// One thread pool and one arena, shared by every model that it compiles. Thread-safe. Copies are
@@ -30,6 +52,13 @@ class Engine {
   /// Optimises the model, and reads and packs its weights. Throws `Error`, listing every node that
   /// is certain to fail.
   [[nodiscard]] Predictor compile(const Model& model) const;
+
+  /// Shows `observer` the runs of all models, from the next that begins until the handle goes.
+  [[nodiscard]] ObserverHandle observe(std::shared_ptr<Observer> observer) const;
+  /// Null unless `EngineOptions::trace` names a file or a ring.
+  [[nodiscard]] Recorder* recorder() const;
+  /// Writes out the trace so far, if there is one. Throws if any of it could not be written.
+  void flush_trace() const;
 
   [[nodiscard]] size_t threads() const;
   [[nodiscard]] MemoryStats memory() const;

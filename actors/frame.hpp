@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "actors/company.hpp"
+#include "graph/watch.hpp"
 
 namespace troupe {
 
@@ -26,7 +27,7 @@ class Task {
   void coordinate(Seat& seat);
   /// Counts one fork as finished, and says whether it was the last of those that were started.
   /// Only the coordinator calls it.
-  bool join() { return --coordination_->running == 0; }
+  bool join(const Frame& member, Seat& seat);
 
  private:
   friend class Frame;
@@ -36,18 +37,34 @@ class Task {
     std::vector<std::unique_ptr<Frame>> members;
     size_t started = 0;
     size_t running = 0;
+    std::optional<Watch::Span> span;
   };
 
   [[nodiscard]] const Step& step() const;
+  void begin(Seat& seat, Envelope::Kind kind);
+  /// These two fail the run, and do not throw.
+  Message::Outcome run_kernel(Seat& seat);
+  Message::Outcome run_control(Seat& seat);
+  template <class Work>
+  Message::Outcome attempt(const Work& work);
   void fork(Workers& workers);
-  void begin(Seat& seat);
   void end(Seat& seat);
+
+  // For observed runs only, in frame_events.cpp.
+  void announce(Watch& watch, Seat& seat, Envelope::Kind kind, Envelope& envelope) const;
+  /// Runs the kernel or the control, inside its step's and its own scope, and reports the message.
+  void handle_observed(Watch& watch, Seat& seat);
+  void report_join(Watch& watch, const Frame& member, const Seat& seat) const;
+  [[nodiscard]] Message message(const Envelope& envelope) const;
+  [[nodiscard]] Scope scope() const;
 
   Frame* frame_ = nullptr;
   const Plan::Task* planned_ = nullptr;
   std::atomic<uint32_t> waits_ = 0;
   std::span<const Value* const> inputs_;
   std::unique_ptr<Coordination> coordination_;
+  /// Of the message that it is about to handle, if the run is observed.
+  std::optional<Envelope> envelope_;
 };
 
 /// One activation of a program: the whole model, or a subgraph that a `parent` task has forked.
@@ -55,7 +72,7 @@ class Frame {
  public:
   /// Plans the first region, and throws if the inputs do not fit it.
   Frame(Run& run, const Company& company, std::vector<Value> inputs, Task* parent = nullptr,
-        std::string name = {});
+        std::string name = {}, std::vector<int64_t> rows = {});
 
   [[nodiscard]] const Plan& plan() const { return *plan_; }
   /// Enters the current region. When the last has ended, the frame joins its parent or ends the
@@ -67,6 +84,12 @@ class Frame {
  private:
   friend class Task;
 
+  struct StageState {
+    std::atomic<bool> started = false;
+    std::atomic<uint32_t> finished = 0;
+    std::optional<Watch::Span> span;
+  };
+
   void bind();
   /// Moves on to the next region, or finishes and returns false.
   bool advance(Seat& seat);
@@ -77,11 +100,18 @@ class Frame {
     return {&value(step.node.outputs[0]), step.node.outputs.size()};
   }
 
+  // For observed runs only, in frame_events.cpp.
+  void report_region(Watch& watch, Seat& seat);
+  void start_stage(Watch& watch, uint32_t stage);
+  void end_stage(Watch& watch, uint32_t stage, bool failed);
+
   Run& run_;
   const Company& company_;
   const Program& program_;
   Task* parent_;
   std::string name_;
+  /// The parent's row that each of its own stands for, if they differ.
+  std::vector<int64_t> rows_;
 
   std::vector<Value> values_;  // The slots after the constants.
   std::vector<const Value*> arguments_;
@@ -90,6 +120,10 @@ class Frame {
   std::shared_ptr<std::byte> slab_;
   std::vector<Task> tasks_;
   std::atomic<uint32_t> unfinished_sinks_ = 0;
+
+  FrameInfo info_;
+  std::vector<StageState> stages_;
+  Envelope joined_;
 };
 
 }  // namespace troupe

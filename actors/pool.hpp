@@ -14,6 +14,7 @@
 #include <vector>
 
 #include "actors/tile_loop.hpp"
+#include "graph/observer.hpp"
 
 namespace troupe {
 
@@ -43,6 +44,11 @@ class Seat final : public caf::execution_unit {
   void post(Job job);
   void exec_later(caf::resumable* actor) override { post(Job::resuming(actor)); }
 
+  [[nodiscard]] uint32_t index() const { return static_cast<uint32_t>(index_); }
+  /// In an observed run, the envelope for the messages that the current job sends, but for their
+  /// ids and kinds.
+  [[nodiscard]] Envelope& sender() { return sender_; }
+
  private:
   friend class Pool;
   friend class SeatWorkers;
@@ -50,6 +56,7 @@ class Seat final : public caf::execution_unit {
   Pool& pool_;
   size_t index_;
   Job next_;
+  Envelope sender_;
   Scratch scratch_;
   TileLoop loop_;
 };

@@ -3,6 +3,7 @@
 #include <condition_variable>
 
 #include "actors/compiled_model.hpp"
+#include "actors/memory_report.hpp"
 #include "actors/run.hpp"
 #include "actors/runtime.hpp"
 #include "graph/log.hpp"
@@ -23,7 +24,7 @@ class AwaitedRun final : public Run {
     return std::move(outputs_);
   }
 
-  void deliver(Seat& /*seat*/) override {
+  void deliver() override {
     const std::scoped_lock lock(mutex_);
     done_ = true;
     delivered_.notify_one();
@@ -58,7 +59,7 @@ class DetachedRun final : public Run {
     runtime_.pool().push(Job::of<&Run::submit>(static_cast<Run&>(*this)));
   }
 
-  void deliver(Seat& /*seat*/) override {
+  void deliver() override {
     Runtime& runtime = runtime_;
     {
       // By the time of the callback, the run holds nothing of the caller's.
@@ -132,27 +133,28 @@ std::future<Outputs> Predictor::run_async(std::vector<Input> inputs, RunOptions 
   return future;
 }
 
-MemoryReport Predictor::plan(std::vector<Input> inputs) const {
-  const Program& program = model_->program;
-  std::shared_ptr<const Plan> plan;
+std::vector<Value> Predictor::arrange(std::vector<Input> inputs) const {
   try {
-    plan = program.plan(0, model_->arrange(std::move(inputs)));
+    return model_->arrange(std::move(inputs));
   } catch (...) {
     throw current_error().within(model_->name);
   }
-  MemoryReport report{.arena_bytes = plan->memory.arena_bytes + plan->lease_bytes,
-                      .unshared_bytes = plan->memory.unshared_bytes + plan->lease_bytes,
-                      .lower_bound_bytes = plan->memory.lower_bound_bytes + plan->lease_bytes,
-                      .weight_bytes = model_->weights.bytes(),
-                      .output_bytes = plan->caller_bytes,
-                      .steps = plan->tasks.size(),
-                      .regions = program.regions.size()};
-  for (const Plan::Handle& handle : plan->handles) {
-    if (handle.source != Plan::Handle::Source::slab) continue;
-    const Lifetime& life = plan->lifetimes[report.buffers.size()];
-    report.buffers.push_back({program.names[handle.slot], handle.where, life.bytes, life.producer,
-                              life.readers.empty() ? life.producer : life.readers.back()});
+}
+
+bool Predictor::depends_on_data() const { return model_->program.depends_on_data(); }
+
+MemoryReport Predictor::plan(std::vector<Input> inputs) const {
+  MemoryReport report;
+  if (depends_on_data()) {
+    report = measure_memory([&](Observer& meter) { run(std::move(inputs), {.observer = &meter}); });
+  } else {
+    try {
+      report = predict_memory(model_->program, model_->arrange(std::move(inputs)));
+    } catch (...) {
+      throw current_error().within(model_->name);
+    }
   }
+  report.weight_bytes = model_->weights.bytes();
   return report;
 }
 

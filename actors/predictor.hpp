@@ -68,11 +68,11 @@ using Deadline = std::chrono::steady_clock::time_point;
 struct RunOptions {
   std::optional<Deadline> deadline;
   std::stop_token stop;
-  /// It must outlive the run.
+  /// Watches this run alone, and must outlive it.
   Observer* observer = nullptr;
 };
 
-/// How the activations of a run's first region are laid out.
+/// How the activations of a whole run are laid out.
 struct MemoryReport {
   struct Buffer {
     std::string name;
@@ -83,14 +83,18 @@ struct MemoryReport {
     size_t last_step;
   };
 
+  /// The most that the run holds at once.
   size_t arena_bytes = 0;
+  /// What all its intermediates come to, and the most that are live at once.
   size_t unshared_bytes = 0;
   size_t lower_bound_bytes = 0;
   size_t weight_bytes = 0;
   size_t output_bytes = 0;
   size_t steps = 0;
-  /// Later regions are planned when a run reaches them, as their sizes depend on data.
+  /// The model's own, between which sizes depend on data.
   size_t regions = 0;
+  /// One for the model, and one for each subgraph that was run.
+  size_t frames = 1;
   std::vector<Buffer> buffers;
 };
 
@@ -113,7 +117,12 @@ class Predictor {
   /// inputs do not fit.
   void run_async(std::vector<Input> inputs, RunOptions options, Callback done) const;
 
-  /// Plans a run without making it. It reads no elements but those that decide shapes.
+  /// Checks the inputs as `run` would, and puts them in the model's order.
+  [[nodiscard]] std::vector<Value> arrange(std::vector<Input> inputs) const;
+
+  /// Whether any size or any choice of nodes depends on the inputs' elements.
+  [[nodiscard]] bool depends_on_data() const;
+  /// If the model depends on data, this runs it once. Otherwise it reads no elements.
   [[nodiscard]] MemoryReport plan(std::vector<Input> inputs) const;
 
  private:

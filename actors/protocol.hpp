@@ -17,6 +17,7 @@
 
 namespace troupe {
 
+class Frame;
 class Run;
 class Task;
 
@@ -45,6 +46,7 @@ struct Inputs {
 /// One of the frames that the task forked has finished.
 struct Joined {
   Task* task;
+  const Frame* member;
 };
 
 using ArenaActor = caf::typed_actor<caf::reacts_to<Admit>, caf::reacts_to<Release>,

@@ -7,6 +7,7 @@
 #include "actors/actor.hpp"
 #include "actors/arena_actor.hpp"
 #include "actors/cpu.hpp"
+#include "actors/finite_check.hpp"
 #include "memory/check.hpp"
 
 namespace troupe {
@@ -65,6 +66,7 @@ std::shared_ptr<Runtime> Runtime::make(EngineOptions options) {
   if (options.threads > limits::threads)
     fail("an engine may have at most {} threads", limits::threads);
   if (options.threads == 0) options.threads = std::min(usable_cores(), limits::threads);
+  if (options.check_finite) options.fuse = false;
   return {new Runtime(options), [](Runtime* runtime) {
             // A callback may hold the last predictor, and a worker cannot join itself.
             if (runtime->pool().is_working_here()) {
@@ -78,7 +80,12 @@ std::shared_ptr<Runtime> Runtime::make(EngineOptions options) {
 Runtime::Runtime(const EngineOptions& options)
     : options_(options),
       arena_(options.memory_budget.value_or(SIZE_MAX)),
-      actors_(std::make_unique<Actors>(options.threads, arena_)) {}
+      actors_(std::make_unique<Actors>(options.threads, arena_)) {
+  if (options.check_finite) checking_ = observers_->add(make_finite_check());
+  if (options.trace.path.empty() && options.trace.keep == 0) return;
+  recorder_ = Recorder::make(options.trace);
+  recording_ = observers_->add(recorder_);
+}
 
 Runtime::~Runtime() {
   std::unique_lock lock(mutex_);

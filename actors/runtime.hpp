@@ -6,6 +6,7 @@
 #include <mutex>
 
 #include "actors/engine.hpp"
+#include "actors/observer_list.hpp"
 #include "memory/arena.hpp"
 
 namespace troupe {
@@ -23,6 +24,8 @@ class Runtime {
 
   [[nodiscard]] const EngineOptions& options() const { return options_; }
   [[nodiscard]] Arena& arena() { return arena_; }
+  [[nodiscard]] ObserverList& observers() const { return *observers_; }
+  [[nodiscard]] Recorder* recorder() const { return recorder_.get(); }
   [[nodiscard]] Pool& pool() const;
   [[nodiscard]] caf::actor_system& system() const;
 
@@ -43,6 +46,10 @@ class Runtime {
 
   EngineOptions options_;
   Arena arena_;
+  std::shared_ptr<ObserverList> observers_ = std::make_shared<ObserverList>();
+  std::shared_ptr<Recorder> recorder_;
+  ObserverHandle recording_;
+  ObserverHandle checking_;
   std::mutex mutex_;
   std::condition_variable all_ended_;
   size_t detached_runs_ = 0;

@@ -1,6 +1,7 @@
 #include "graph/program.hpp"
 
 #include <algorithm>
+#include <atomic>
 #include <map>
 
 namespace troupe {
@@ -38,7 +39,6 @@ std::vector<Slot> number_slots(Graph& graph, Program& program, Weights& weights)
     if (step.node.op->traits().view) {
       program.roots[step.node.outputs[0]] = program.roots[step.node.inputs[0]];
     }
-    step.info = {step.node.type, step.node.label, step.node.absorbed, step.node.origin.step};
     step.computes = step.node.as<Operator>();
     step.controls = step.node.as<Control>();
     if (step.controls != nullptr) step.body_names = step.controls->subgraph_names();
@@ -47,7 +47,7 @@ std::vector<Slot> number_slots(Graph& graph, Program& program, Weights& weights)
                              step.node.inputs.end());
     for (Graph& subgraph : std::exchange(step.node.subgraphs, {})) {
       step.bodies.push_back(
-          std::make_unique<const Program>(std::move(subgraph), program.options, weights, false));
+          std::make_unique<Program>(std::move(subgraph), program.options, weights, false));
     }
   }
   return slots;
@@ -134,16 +134,49 @@ void place_outputs(Program& program, bool outermost) {
   }
 }
 
+/// Tells observers about each node, numbering a subgraph's right after their coordinator.
+void introduce_nodes(Program& program, std::string_view outer_step, uint32_t& count) {
+  std::map<std::string_view, uint32_t> stages;
+  for (Step& step : program.steps) {
+    const Node& node = step.node;
+    const std::string_view own_step = node.origin.step.empty() ? outer_step : node.origin.step;
+    step.info = {node.type, node.label,  node.absorbed, own_step, count++, step.controls != nullptr,
+                 &program,  node.inputs, node.outputs};
+    if (step.role == Step::Role::actor && own_step != outer_step) {
+      const auto [entry, added] = stages.emplace(own_step, stages.size());
+      if (added) program.stages.push_back({own_step});
+      ++program.stages[step.stage.emplace(entry->second)].actors;
+    }
+    for (const auto& body : step.bodies) introduce_nodes(*body, own_step, count);
+  }
+}
+
+uint64_t next_program_id() {
+  static std::atomic<uint64_t> count = 0;
+  return ++count;
+}
+
 }  // namespace
 
 Program::Program(Graph graph, const ProgramOptions& program_options, Weights& weights,
                  bool outermost)
-    : options(program_options), inputs(graph.inputs.size()) {
+    : name(graph.name),
+      id(next_program_id()),
+      options(program_options),
+      inputs(graph.inputs.size()) {
   const auto slots = number_slots(graph, *this, weights);
-  for (const auto& output : graph.outputs) outputs.push_back({slots[output.value]});
+  for (const auto& output : graph.outputs)
+    outputs.push_back({slots[output.value], false, output.name});
   cut_regions(*this);
   link_regions(*this);
   place_outputs(*this, outermost);
+  uint32_t nodes = 0;
+  if (outermost) introduce_nodes(*this, {}, nodes);
+}
+
+bool Program::depends_on_data() const {
+  const auto dynamic = [](const Step& step) { return step.node.op->traits().dynamic; };
+  return regions.size() > 1 || std::ranges::any_of(steps, dynamic);
 }
 
 std::shared_ptr<const Plan> Program::plan(size_t region, std::span<const Value> values) const {

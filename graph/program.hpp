@@ -36,10 +36,12 @@ struct Step {
   /// Exactly one of these is set.
   const Operator* computes = nullptr;
   const Control* controls = nullptr;
-  std::vector<std::unique_ptr<const Program>> bodies;
+  std::vector<std::unique_ptr<Program>> bodies;
   std::vector<std::string> body_names;
   /// Where its inputs start in the program's `arguments`.
   size_t first_argument = 0;
+  /// Its place in the program's `stages`, if it has one.
+  std::optional<uint32_t> stage;
 };
 
 /// A stretch of the program in which every size follows from what is known on entering it.
@@ -58,6 +60,12 @@ struct Region {
   std::unique_ptr<PlanCache> plans = std::make_unique<PlanCache>();
 };
 
+/// The actors of one step of a pipeline, unless the program is a subgraph of that same step.
+struct Stage {
+  std::string_view name;
+  uint32_t actors = 0;
+};
+
 /// Immutable, apart from its caches of plans, and safe to share between threads.
 class Program {
  public:
@@ -72,6 +80,7 @@ class Program {
     Slot slot;
     /// Whether it was made for the caller, and so need not be copied.
     bool owned_by_caller;
+    std::string name;
   };
 
   /// Takes an optimized graph, and reads its constants into `weights`. The outputs of the
@@ -86,12 +95,20 @@ class Program {
     return slot < constants.size() ? constants[slot] : values[slot - constants.size()];
   }
 
+  /// Whether a run's layout is known only once it has been run.
+  [[nodiscard]] bool depends_on_data() const;
+
+  /// For the outermost program, the model's file.
+  std::string name;
+  /// No other program in the process has had it.
+  uint64_t id;
   ProgramOptions options;
   std::vector<Value> constants;
   size_t inputs = 0;
   std::vector<Output> outputs;
   std::deque<Step> steps;
   std::vector<Region> regions;
+  std::vector<Stage> stages;
   /// The inputs of every step in turn.
   std::vector<Slot> arguments;
 

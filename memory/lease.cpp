@@ -25,7 +25,7 @@ bool Lease::open(size_t bytes, size_t output_bytes, bool alone) {
 }
 
 void Lease::close() {
-  for (Pages& slab : slabs_) arena_.give_back(std::move(slab), 0);
+  for (Slab& slab : slabs_) arena_.give_back(std::move(slab.pages), 0);
   if (charged_output_bytes_ != 0) arena_.give_back({}, charged_output_bytes_);
   slabs_.clear();
   gaps_.clear();
@@ -52,6 +52,7 @@ std::shared_ptr<std::byte> Lease::allocate(size_t bytes) {
     used_bytes_ += size;
   }
   set_accessible(block.data, bytes, true);
+  announce(block, true);
   return {block.data, [this, block](std::byte*) { free(block); }};
 }
 
@@ -80,22 +81,39 @@ void Lease::add_slab(Pages slab) {
   set_accessible(slab.data(), slab.size(), false);
   const Gap gap{slab.data(), slab.size(), slab.data()};
   gaps_.insert(std::ranges::upper_bound(gaps_, gap.data, {}, &Gap::data), gap);
-  slabs_.push_back(std::move(slab));
+  const size_t offset = slabs_.empty() ? 0 : slabs_.back().offset + slabs_.back().pages.size();
+  slabs_.push_back({std::move(slab), offset});
 }
 
 // Slabs that a growing run has outgrown must not count against it.
 void Lease::return_unused_slabs() {
   std::erase_if(gaps_, [&](const Gap& gap) {
     if (gap.data != gap.slab) return false;
-    const auto slab = std::ranges::find(slabs_, gap.data, &Pages::data);
-    if (slab->size() != gap.bytes) return false;
-    arena_.give_back(std::move(*slab), 0);
+    const auto slab =
+        std::ranges::find(slabs_, gap.data, [](const Slab& own) { return own.pages.data(); });
+    if (slab->pages.size() != gap.bytes) return false;
+    arena_.give_back(std::move(slab->pages), 0);
     slabs_.erase(slab);
     return true;
   });
 }
 
+std::optional<size_t> Lease::offset_of(const std::byte* address) {
+  const std::scoped_lock lock(mutex_);
+  for (const auto& [pages, offset] : slabs_) {
+    const auto distance =
+        reinterpret_cast<uintptr_t>(address) - reinterpret_cast<uintptr_t>(pages.data());
+    if (distance < pages.size()) return offset + distance;
+  }
+  return std::nullopt;
+}
+
+void Lease::announce(const Gap& block, bool taken) {
+  if (listener_ != nullptr) listener_->on_block(*offset_of(block.data), block.bytes, taken);
+}
+
 void Lease::free(Gap gap) {
+  announce(gap, false);
   set_accessible(gap.data, gap.bytes, false);
   const std::scoped_lock lock(mutex_);
   used_bytes_ -= gap.bytes;

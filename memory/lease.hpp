@@ -15,6 +15,16 @@ namespace troupe {
 /// Every block must be gone by then. Thread-safe.
 class Lease final : public Allocator {
  public:
+  /// Hears of each block just after it is taken, and just before it returns.
+  class Listener {
+   public:
+    Listener() = default;
+    Listener(const Listener&) = delete;
+    Listener& operator=(const Listener&) = delete;
+    virtual ~Listener() = default;
+    virtual void on_block(size_t offset, size_t bytes, bool taken) = 0;
+  };
+
   explicit Lease(Arena& arena) : arena_(arena) {}
   Lease(const Lease&) = delete;
   Lease& operator=(const Lease&) = delete;
@@ -33,13 +43,24 @@ class Lease final : public Allocator {
   /// Whether a request was refused that might be granted to the run alone.
   [[nodiscard]] bool starved() const { return starved_; }
 
+  /// Call it before any block is taken. `listener` must outlive the blocks.
+  void set_listener(Listener* listener) { listener_ = listener; }
+  /// Where `address` lies, counting through the slabs end to end, if it is in one.
+  [[nodiscard]] std::optional<size_t> offset_of(const std::byte* address);
+
  private:
+  struct Slab {
+    Pages pages;
+    size_t offset;
+  };
+
   struct Gap {
     std::byte* data;
     size_t bytes;
     const std::byte* slab;
   };
 
+  void announce(const Gap& block, bool taken);
   void add_slab(Pages slab);
   void return_unused_slabs();
   Pages take(size_t bytes, size_t beside);
@@ -47,8 +68,9 @@ class Lease final : public Allocator {
 
   Arena& arena_;
   std::mutex mutex_;
-  std::vector<Pages> slabs_;
-  std::vector<Gap> gaps_;  // In address order.
+  Listener* listener_ = nullptr;
+  std::vector<Slab> slabs_;  // In order of offset.
+  std::vector<Gap> gaps_;    // In address order.
   size_t used_bytes_ = 0;
   size_t output_bytes_ = 0;
   size_t charged_output_bytes_ = 0;

@@ -5,9 +5,7 @@
 
 #include <cmath>
 #include <cstring>
-#include <mutex>
 #include <random>
-#include <set>
 
 #include "apps/common/files.hpp"
 #include "memory/check.hpp"
@@ -101,21 +99,6 @@ Error error_of(const std::function<void()>& action) {
     return error;
   }
   throw std::logic_error("no error was thrown");
-}
-
-std::string nodes_run(const Predictor& predictor, const std::vector<Input>& inputs) {
-  struct Recorder final : Observer {
-    void node_finished(const NodeInfo& node, Time /*start*/, Time /*end*/) noexcept override {
-      const std::scoped_lock lock(mutex);
-      types.emplace(node.type);
-    }
-    std::mutex mutex;
-    std::multiset<std::string> types;
-  } recorder;
-  predictor.run(inputs, {.observer = &recorder});
-  std::string text;
-  for (const std::string& type : recorder.types) text += (text.empty() ? "" : " ") + type;
-  return text;
 }
 
 fs::path source_folder() { return TROUPE_SOURCE; }

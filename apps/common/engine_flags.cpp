@@ -5,6 +5,51 @@
 #include "graph/log.hpp"
 
 namespace troupe {
+namespace {
+
+void add_trace_flags(CLI::App& command, TraceOptions& trace) {
+  CLI::Option* file =
+      command.add_option("--trace", trace.path, "Record every message, for troupe-trace")
+          ->group("Tracing")
+          ->check([](const std::string& path) { return path.empty() ? "it needs a name" : ""; })
+          ->type_name("FILE");
+  // A program that keeps a ring in memory by default has a use for these without a file.
+  const auto detail = [&](CLI::Option* option) {
+    return (trace.keep == 0 ? option->needs(file) : option)->group("Tracing");
+  };
+  detail(command.add_option_function<std::string>(
+             "--trace-values",
+             [&](const std::string& which) {
+               using enum TraceOptions::Values;
+               trace.values = which == "all" ? all : (which == "inputs" ? inputs : none);
+             },
+             "Store each run's inputs and outputs, for replay, or all tensors, for diff"))
+      ->check(CLI::IsMember({"none", "inputs", "all"}))
+      ->type_name("");
+  detail(command.add_option("--trace-every", trace.every, "Record one run in N"))
+      ->check(CLI::Range(size_t{0}, size_t{UINT32_MAX}).description(""))
+      ->type_name("N");
+  CLI::Option* keep =
+      detail(
+          command.add_option("--trace-keep", trace.keep,
+                             "Keep only the latest N runs, and the latest N failed or slow ones"))
+          ->check(CLI::Range(size_t{1}, size_t{1'000'000}).description(""))
+          ->type_name("N");
+  CLI::Option* slow = detail(command.add_option_function<double>(
+      "--trace-slow-ms",
+      [&](double ms) { trace.slow = std::chrono::nanoseconds(static_cast<int64_t>(ms * 1e6)); },
+      "What --trace-keep counts as slow"));
+  slow->check([](const std::string& text) {
+        double ms = 0;
+        return CLI::detail::lexical_cast(text, ms) && ms >= 0 && ms <= 1e9
+                   ? ""
+                   : "it must be a number of milliseconds";
+      })
+      ->type_name("MS");
+  if (trace.keep == 0) slow->needs(keep);
+}
+
+}  // namespace
 
 void add_engine_flags(CLI::App& command, EngineOptions& engine) {
   const auto group = [](CLI::Option* option) { return option->group("Engine"); };
@@ -38,6 +83,9 @@ void add_engine_flags(CLI::App& command, EngineOptions& engine) {
                                                  "How much to write to standard error"))
       ->check(CLI::IsMember({"trace", "debug", "info", "warn", "error", "off"}))
       ->type_name("");
+  group(command.add_flag("--check-finite", engine.check_finite,
+                         "Stop at the first node that makes a NaN or an infinity"));
+  add_trace_flags(command, engine.trace);
 }
 
 }  // namespace troupe

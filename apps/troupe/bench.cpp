@@ -5,6 +5,7 @@
 #include <mutex>
 #include <random>
 
+#include "actors/message_log.hpp"
 #include "apps/common/inputs.hpp"
 #include "apps/common/json_values.hpp"
 #include "apps/troupe/commands.hpp"
@@ -71,10 +72,14 @@ class Profile final : public Observer {
     double calls = 0;
   };
 
-  void node_finished(const NodeInfo& node, Time start, Time end) noexcept override {
+  Interest interest(const RunInfo& /*run*/) override { return {.messages = true}; }
+
+  // A coordinator's messages give its own time, where its scope would take in all that it forks.
+  void handled(const Message& message, Context /*run*/) override {
+    if (message.to == nullptr) return;
     const std::scoped_lock lock(mutex_);
-    Row& row = totals_[&node];
-    row.ms += milliseconds(end - start);
+    Row& row = totals_[message.to];
+    row.ms += milliseconds(message.end - message.start);
     ++row.calls;
   }
 
@@ -82,9 +87,9 @@ class Profile final : public Observer {
   [[nodiscard]] std::vector<Row> rows(size_t runs, bool by_type) const {
     std::vector<Row> rows;
     for (const auto& [node, total] : totals_) {
+      const std::string name = by_type ? std::string(node->type) : actor_name(*node);
       auto row = by_type ? std::ranges::find(rows, node->type, &Row::type) : rows.end();
-      if (row == rows.end())
-        row = rows.insert(row, {std::string(by_type ? node->type : node->label), node->type});
+      if (row == rows.end()) row = rows.insert(row, {name, node->type});
       row->ms += total.ms / static_cast<double>(runs);
       row->calls += total.calls / static_cast<double>(runs);
     }
@@ -149,6 +154,7 @@ void bench_command(const Arguments& arguments) {
       arguments.per_node
           ? measure(predictor, inputs, arguments.clients, arguments.seconds / 2, &profile).runs
           : 0;
+  engine.flush_trace();
 
   if (arguments.json) {
     fmt::print(

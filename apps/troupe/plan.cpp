@@ -43,11 +43,16 @@ void draw(const MemoryReport& report) {
     const Buffer& buffer = report.buffers[i];
     const size_t left = buffer.first_step * width / report.steps;
     const size_t right = std::max((buffer.last_step + 1) * width / report.steps, left + 1);
+    const char letter = static_cast<char>('a' + i % 26);
     for (size_t row = 0; row < height; ++row) {
       const size_t offset = (2 * row + 1) * top / (2 * height);
       if (offset < buffer.offset || offset >= buffer.offset + buffer.bytes) continue;
-      rows[row].replace(left, right - left, right - left, static_cast<char>('a' + i % 26));
+      rows[row].replace(left, right - left, right - left, letter);
     }
+    // One that is thinner than a row still shows, where the row is empty.
+    if (buffer.bytes == 0) continue;
+    const auto cells = std::span(rows[buffer.offset * height / top]).subspan(left, right - left);
+    std::ranges::replace(cells, ' ', letter);
   }
   fmt::print("\n");
   for (size_t row = height; row-- > 0;) {
@@ -67,19 +72,31 @@ void print_json(const MemoryReport& report) {
   }
   fmt::print(
       R"({{"arena_bytes": {}, "unshared_bytes": {}, "lower_bound_bytes": {}, "weight_bytes": {}, )"
-      R"("output_bytes": {}, "reused_buffers": {}, "steps": {}, "regions": {}, "buffers": [{}]}})"
+      R"("output_bytes": {}, "reused_buffers": {}, "steps": {}, "regions": {}, "frames": {}, )"
+      R"("buffers": [{}]}})"
       "\n",
       report.arena_bytes, report.unshared_bytes, report.lower_bound_bytes, report.weight_bytes,
-      report.output_bytes, count_reused(report.buffers), report.steps, report.regions, buffers);
+      report.output_bytes, count_reused(report.buffers), report.steps, report.regions,
+      report.frames, buffers);
 }
 
 }  // namespace
 
 void plan_command(const Arguments& arguments) {
-  const Predictor predictor = Engine(arguments.engine).compile(load(arguments.file));
+  const Engine engine(arguments.engine);
+  const Predictor predictor = engine.compile(load(arguments.file));
   auto inputs = read_inputs(predictor.inputs(), arguments.inputs);
-  invent_inputs(predictor.inputs(), arguments.shapes, false, inputs);
-  const MemoryReport report = predictor.plan(inputs);
+  const size_t given = inputs.size();
+  invent_inputs(predictor.inputs(), arguments.shapes, predictor.depends_on_data(), inputs);
+  MemoryReport report;
+  try {
+    report = predictor.plan(inputs);
+  } catch (const Error& error) {
+    if (!predictor.depends_on_data() || inputs.size() == given) throw;
+    fail("{}\nIts layout depends on data, so it was run on made-up inputs. Give real ones with -i.",
+         error.what());
+  }
+  engine.flush_trace();
   if (arguments.json) return print_json(report);
 
   const auto line = [](std::string_view title, const std::string& text) {
@@ -93,9 +110,10 @@ void plan_command(const Arguments& arguments) {
                                     count_reused(report.buffers)));
   line("weights", format_bytes(report.weight_bytes));
   line("outputs", format_bytes(report.output_bytes));
-  if (report.regions > 1) {
-    line("not shown",
-         fmt::format("{} later region(s), whose sizes depend on data", report.regions - 1));
+  if (predictor.depends_on_data()) {
+    line("measured",
+         fmt::format("on one run of {} region(s) and {} frame(s), as sizes depend on data",
+                     report.regions, report.frames));
   }
   draw(report);
 }

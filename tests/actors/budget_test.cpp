@@ -22,7 +22,8 @@ Model perceptron(int64_t width) {
 
 /// Keeps a run, and so its lease, waiting after its first node.
 struct Gate final : Observer {
-  void node_finished(const NodeInfo& /*node*/, Time /*start*/, Time /*end*/) noexcept override {
+  Interest interest(const RunInfo& /*run*/) override { return {.nodes = true}; }
+  void end(const Scope& /*node*/, Context /*context*/) override {
     if (!passed.exchange(true)) reached.count_down();
     opened.wait();
   }

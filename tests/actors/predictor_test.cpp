@@ -14,8 +14,8 @@ using namespace std::chrono_literals;
 
 Model lookup() {
   return model_of(
-      "(int64[n] ids, float[n,2] x) => (float[n,2] y) { rows = Gather(table, ids)  y = Add(rows, "
-      "x) }",
+      "(int64[n] ids, float[n,2] x) => (float[n,2] y) { rows = Gather(table, ids)  y = Add(x, "
+      "rows) }",
       {{"table", Tensor::of<float>({3, 2}, {1, 2, 3, 4, 5, 6})}});
 }
 
@@ -64,7 +64,7 @@ TEST_CASE("a bad call fails alone, and says why", "[predictor]") {
           {{ints({0, 1}), x, x}, "3 inputs were given, but it takes 2"},
           {{x, x}, R"(input "ids" is float32[2,2], but must be int64[n])"},
           {{ints({0}), floats({1, 2})}, R"(input "x" is float32[2], but must be float32[n,2])"},
-          {{ints({0, 1, 2}), x}, R"(Add "y": the shapes [3,2] and [2,2] do not broadcast)"},
+          {{ints({0, 1, 2}), x}, R"(Add "y": the shapes [2,2] and [3,2] do not broadcast)"},
           {{ints({0, 3}), x},
            R"(Gather "rows": index 3 (element 1 of int64[2]) is out of range for axis 0 of float32[3,2])"}}) {
     CHECK_THROWS_WITH(predictor.run(inputs), EndsWith("model.onnx: " + message));
@@ -90,8 +90,9 @@ TEST_CASE("a run stops at its deadline or on request, and holds up no other", "[
 
 /// Lets a node finish only when another is finishing too.
 struct Rendezvous final : Observer {
-  void node_finished(const NodeInfo& node, Time /*start*/, Time /*end*/) noexcept override {
-    if (node.type != "CumSum") return;
+  Interest interest(const RunInfo& /*run*/) override { return {.nodes = true}; }
+  void end(const Scope& scope, Context /*context*/) override {
+    if (scope.node->type != "CumSum") return;
     both.arrive_and_wait();
     ++met;
   }
