@@ -7,6 +7,7 @@ of the rounds' medians, and a ratio is the peer's time over Troupe's.
 from __future__ import annotations
 
 import argparse
+import ast
 import statistics
 import subprocess
 import sys
@@ -27,6 +28,8 @@ PEERS = [
     (NEWEST_PYTHON, "onnxruntime"),
     (NEWEST_PYTHON, "openvino"),
 ]
+# Each bench_NAME.py beside this file is a benchmark of its own, run by `./dev bench NAME`.
+SCRIPTS = {path.stem[6:]: path for path in sorted(Path(__file__).parent.glob("bench_*.py"))}
 
 
 @dataclass(frozen=True)
@@ -47,8 +50,18 @@ def cases() -> Iterator[Case]:
         ("sst2", [(1, 32), (8, 128)]),
         ("resnet18", [(1, 224, 224), (8, 224, 224)]),
         ("resnet50", [(1, 224, 224)]),
+        ("mobilenet", [(1, 224, 224)]),
+        ("minilm-int8", [(1, 16), (1, 128)]),
+        ("boosted-trees", [(1,), (1000,)]),
     ]:
         yield from (Case(model, size, threads) for size in sizes for threads in (1, 2))
+    yield Case("vit", (1, 224, 224), 2)
+    yield Case("bert", (1, 128), 2)
+    yield Case("gpt2/decoder_model", (1, 64), 2)
+    yield Case("whisper-tiny/encoder_model", (1,), 2)
+    yield Case("whisper-tiny/decoder_model", (1, 16), 2)
+    yield from (Case("lstm-tagger", size, 2) for size in [(1, 32), (16, 32)])
+    yield from (Case("sklearn-pipeline", (rows,), 2) for rows in (1, 1000))
     variants = ((), ("--no-reuse",), ("--no-fuse",), ("--no-fuse", "--no-reuse"))
     yield from (Case("long-chain", (n,), 2, variants) for n in (2, 8, 32, 512))
     yield Case("long-chain", (512,), 1)
@@ -93,11 +106,12 @@ def measure(case: Case, rounds: int, seconds: float) -> tuple[list[float], dict[
         peers = [
             Peer([str(python), script, engine, *arguments], folder / "outputs.npz", stack)
             for python, engine in PEERS
+            if engine != "openvino" or case.model not in zoo.CLASSICAL  # It lacks ai.onnx.ml.
         ]
         for flags in variants:
             outputs = cli.run(model, inputs, *flags)
             for peer in peers:
-                if not (gap := cli.difference(outputs, peer.outputs)) <= cli.TOLERANCE:
+                if not (gap := cli.difference(outputs, peer.outputs)) <= zoo.tolerance(case.model):
                     raise RuntimeError(f"{case.title(flags)} differs from {peer.title} by {gap}")
 
         def time_troupe(flags: tuple[str, ...]) -> float:
@@ -113,22 +127,48 @@ def measure(case: Case, rounds: int, seconds: float) -> tuple[list[float], dict[
     return medians[: len(variants)], theirs
 
 
+def describe_scripts() -> str:
+    lines = ["Other benchmarks, run as ./dev bench NAME [ARGUMENT]...:"]
+    for name, path in SCRIPTS.items():
+        summary = (ast.get_docstring(ast.parse(path.read_text())) or "").partition("\n")[0]
+        lines.append(f"  {name:<12} {summary}")
+    return "\n".join(lines)
+
+
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
+    if sys.argv[1:] and sys.argv[1] in SCRIPTS:
+        sys.exit(subprocess.call([sys.executable, str(SCRIPTS[sys.argv[1]]), *sys.argv[2:]]))
+    parser = argparse.ArgumentParser(
+        prog="./dev bench",
+        description=__doc__,
+        epilog=describe_scripts(),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
     parser.add_argument("only", nargs="*", help="measure only the rows that contain one of these")
+    parser.add_argument("--threads", type=int, help="measure only the rows with this many threads")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--seconds", type=float, default=0.5, help="the length of one turn")
     options = parser.parse_args()
-    chosen = [case for case in cases() if any(s in case.title() for s in options.only or [""])]
+    chosen = [
+        case
+        for case in cases()
+        if any(part in case.title() for part in options.only or [""])
+        and options.threads in (None, case.threads)
+    ]
     if not chosen:
         parser.error("no row matches")
+    titles: list[str] = []
     for case in chosen:
         ours, theirs = measure(case, options.rounds, options.seconds)
-        if case is chosen[0]:
-            peers = "".join(f" {title} ms | ratio |" for title in theirs)
-            print(f"| Work | Threads | Troupe ms |{peers}\n|---|{'--:|' * (2 + 2 * len(theirs))}")
+        if not set(theirs) <= set(titles):
+            titles = list(theirs)
+            peers = "".join(f" {title} ms | ratio |" for title in titles)
+            print(f"\n| Work | Threads | Troupe ms |{peers}\n|---|{'--:|' * (2 + 2 * len(titles))}")
         for flags, ms in zip(case.variants, ours, strict=True):
-            cells = "".join(f" {peer:.4g} | {peer / ms:.2f} |" for peer in theirs.values())
+            cells = "".join(
+                f" {theirs[title]:.4g} | {theirs[title] / ms:.2f} |" if title in theirs else " | |"
+                for title in titles
+            )
             print(f"| {case.title(flags)} | {case.threads} | {ms:.4g} |{cells}", flush=True)
 
 

@@ -15,6 +15,16 @@ SIZES = {
     "sst2": TEXT,
     "resnet18": IMAGES,
     "resnet50": IMAGES,
+    "mobilenet": IMAGES,
+    "minilm-int8": TEXT,
+    "vit": [(2, 224, 224)],
+    "bert": [(1, 128), (3, 37)],
+    "gpt2/decoder_model": [(1, 1), (1, 37)],
+    "whisper-tiny/encoder_model": [(1,)],
+    "whisper-tiny/decoder_model": [(1, 1), (2, 9)],
+    "lstm-tagger": [(1, 1), (1, 32), (5, 17)],
+    "boosted-trees": [(1,), (1000,), (77,)],
+    "sklearn-pipeline": [(1,), (1000,), (77,)],
     "long-chain": [(2,), (8,), (32,), (512,)],
     "deep-and-wide": [(1,), (8,), (20,)],
 }
@@ -30,18 +40,19 @@ def peer_outputs(path, inputs):
 @pytest.mark.parametrize(("name", "size"), CASES, ids=str)
 def test_outputs_match_and_the_arena_is_tight(name, size):
     path, inputs = zoo.model_path(name), zoo.make_inputs(name, size)
-    assert cli.difference(cli.run(path, inputs), peer_outputs(path, inputs)) <= cli.TOLERANCE
+    gap = cli.difference(cli.run(path, inputs), peer_outputs(path, inputs))
+    assert gap <= zoo.tolerance(name)
     plan = cli.report("plan", path, inputs)
     assert plan["arena_bytes"] <= 1.1 * plan["lower_bound_bytes"]
 
 
 @pytest.mark.parametrize("name", SIZES)
 def test_settings_change_no_bits_and_fusion_only_rounding(name):
-    path, inputs = zoo.model_path(name), zoo.make_inputs(name, SIZES[name][2])
+    path, inputs = zoo.model_path(name), zoo.make_inputs(name, SIZES[name][:3][-1])
     usual = cli.run(path, inputs)
     for flags in (["--sequential", "--no-reuse"], ["--threads", "1"], ["--threads", "5"]):
         assert cli.difference(cli.run(path, inputs, *flags), usual) == 0
-    assert cli.difference(cli.run(path, inputs, "--no-fuse"), usual) <= cli.TOLERANCE
+    assert cli.difference(cli.run(path, inputs, "--no-fuse"), usual) <= zoo.tolerance(name)
 
 
 def test_external_data_gives_the_same_bits(tmp_path):
@@ -64,7 +75,9 @@ def test_every_opset(kind, opset, tmp_path):
     else:
         network, example = timm.create_model("resnet10t"), torch.randn(2, 3, 40, 40)
     path = tmp_path / "model.onnx"
-    torch.onnx.export(network.eval(), example, path, input_names=["x"], opset_version=min(opset, 17))
+    torch.onnx.export(
+        network.eval(), example, path, input_names=["x"], opset_version=min(opset, 17)
+    )
     if opset > 17:
         onnx.save(onnx.version_converter.convert_version(onnx.load(path), opset), str(path))
     inputs = {"x": np.asarray(example)}

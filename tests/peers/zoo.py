@@ -10,6 +10,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
+import cli
 import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
@@ -92,6 +93,76 @@ def build_deep_and_wide(folder: Path) -> None:
     save_graph(folder, nodes, inputs, ["batch", 1], weights)
 
 
+def download_int8_minilm(folder: Path) -> None:
+    from huggingface_hub import hf_hub_download
+
+    source = hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx")
+    shutil.copyfile(source, folder / "model.onnx")
+
+
+def build_lstm_tagger(folder: Path) -> None:
+    import torch
+
+    class Tagger(torch.nn.Module):
+        def __init__(self) -> None:
+            super().__init__()
+            self.embed = torch.nn.Embedding(20000, 128)
+            self.lstm = torch.nn.LSTM(128, 256, 2, batch_first=True, bidirectional=True)
+            self.score = torch.nn.Linear(512, 17)
+
+        def forward(self, tokens: torch.Tensor) -> torch.Tensor:
+            return torch.log_softmax(self.score(self.lstm(self.embed(tokens))[0]), -1)
+
+    torch.manual_seed(0)
+    torch.onnx.export(
+        Tagger().eval(),
+        torch.zeros(1, 8, dtype=torch.int64),
+        str(folder / "model.onnx"),
+        input_names=["input_ids"],
+        output_names=["tags"],
+        dynamic_axes={name: {0: "batch", 1: "tokens"} for name in ("input_ids", "tags")},
+    )
+
+
+def table(rows: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """Rows of 30 features, a few of them missing, and a noisy class that depends on most."""
+    random = np.random.default_rng(seed)
+    x = random.normal(size=(rows, 30)).astype(np.float32)
+    signal = (x[:, :10] * x[:, 10:20]).sum(1) + np.sin(2 * x[:, 20:]).sum(1)
+    x[random.random(x.shape) < 0.02] = np.nan
+    return x, (signal + random.normal(size=rows) > 0).astype(np.int64)
+
+
+def build_boosted_trees(folder: Path) -> None:
+    import onnxmltools
+    import xgboost
+    from onnxmltools.convert.common.data_types import FloatTensorType
+
+    trees = xgboost.XGBClassifier(n_estimators=500, max_depth=6, tree_method="hist", n_jobs=1)
+    ports = [("features", FloatTensorType([None, 30]))]
+    model = onnxmltools.convert_xgboost(trees.fit(*table(20000, 0)), initial_types=ports)
+    onnx.save(model, str(folder / "model.onnx"))
+
+
+def build_sklearn_pipeline(folder: Path) -> None:
+    import skl2onnx
+    from sklearn import decomposition, ensemble, impute, linear_model, pipeline, preprocessing
+
+    members = [
+        ("linear", linear_model.LogisticRegression()),
+        ("forest", ensemble.RandomForestClassifier(50, max_depth=10, random_state=0)),
+    ]
+    steps = pipeline.make_pipeline(
+        impute.SimpleImputer(),
+        preprocessing.StandardScaler(),
+        decomposition.PCA(20, svd_solver="full"),
+        ensemble.VotingClassifier(members, voting="soft", flatten_transform=False),
+    )
+    x, y = table(3000, 0)
+    model = skl2onnx.to_onnx(steps.fit(x, y), x[:1], options={"zipmap": False})
+    onnx.save(model, str(folder / "model.onnx"))
+
+
 TRANSFORMERS = {
     "minilm": ("sentence-transformers/all-MiniLM-L6-v2", "feature-extraction"),
     "sst2": ("distilbert/distilbert-base-uncased-finetuned-sst-2-english", "text-classification"),
@@ -100,6 +171,7 @@ TRANSFORMERS = {
     "vit": ("google/vit-base-patch16-224", "image-classification"),
     "bert": ("google-bert/bert-base-uncased", "feature-extraction"),
     "distilgpt2": ("distilbert/distilgpt2", "text-generation-with-past"),
+    "gpt2": ("openai-community/gpt2", "text-generation"),
     "t5-small": ("google-t5/t5-small", "text2text-generation-with-past"),
     "flan-t5-small": ("google/flan-t5-small", "text2text-generation-with-past"),
     "whisper-tiny": ("openai/whisper-tiny", "automatic-speech-recognition-with-past"),
@@ -107,6 +179,10 @@ TRANSFORMERS = {
 MAKERS: dict[str, Callable[[Path], None]] = {
     "long-chain": build_long_chain,
     "deep-and-wide": build_deep_and_wide,
+    "minilm-int8": download_int8_minilm,
+    "lstm-tagger": build_lstm_tagger,
+    "boosted-trees": build_boosted_trees,
+    "sklearn-pipeline": build_sklearn_pipeline,
     "resnet18": partial(export_timm, "resnet18.a1_in1k"),
     "resnet50": partial(export_timm, "resnet50.a1_in1k"),
     "mobilenet": partial(export_timm, "mobilenetv2_100.ra_in1k"),
@@ -114,8 +190,24 @@ MAKERS: dict[str, Callable[[Path], None]] = {
 }
 
 
+CLASSICAL = ("boosted-trees", "sklearn-pipeline")
+
+
+def tolerance(name: str) -> float:
+    """How far two engines' outputs may differ, as `cli.difference` measures it.
+
+    In an int8 model, a last-bit difference before a rounding becomes a whole step after it, and
+    later layers magnify that. test_quantized.py holds such models to bounds of their own.
+    """
+    return 0.1 if name.endswith("int8") else cli.TOLERANCE
+
+
 def model_path(name: str) -> Path:
-    """Returns the model's ONNX file, making it first if the cache lacks it."""
+    """Returns the model's ONNX file, making it first if the cache lacks it.
+
+    Where an export has several files, "whisper-tiny/encoder_model" names one.
+    """
+    name, _, stem = name.partition("/")
     folder = CACHE / "models" / name
     if not folder.exists():
         unfinished = folder.with_name(name + ".partial")
@@ -123,7 +215,7 @@ def model_path(name: str) -> Path:
         unfinished.mkdir(parents=True)
         MAKERS[name](unfinished)
         unfinished.rename(folder)
-    return folder / "model.onnx"
+    return folder / f"{stem or 'model'}.onnx"
 
 
 def make_inputs(name: str, size: tuple[int, ...]) -> dict[str, np.ndarray]:
@@ -138,12 +230,21 @@ def make_inputs(name: str, size: tuple[int, ...]) -> dict[str, np.ndarray]:
         return {key: normal(batch, batch) for key in "abc"}
     if name == "deep-and-wide":
         return {"ad": normal(batch, 1, 32), "user": normal(batch, 1, 32), "wide": normal(batch, 50)}
-    if name.startswith("resnet"):
-        return {"image": normal(batch, 3, *size[1:])}
+    if name in CLASSICAL:
+        return {"features" if name == "boosted-trees" else "X": table(batch, 1)[0]}
+    if name.startswith(("resnet", "mobilenet", "vit")):
+        return {"pixel_values" if name == "vit" else "image": normal(batch, 3, *size[1:])}
+    if name == "whisper-tiny/encoder_model":
+        return {"input_features": normal(batch, 80, 3000)}
+    if name == "whisper-tiny/decoder_model":
+        heard = normal(batch, 1500, 384)
+        return {"input_ids": random.integers(1000, 20000, size), "encoder_hidden_states": heard}
+    if name == "lstm-tagger":
+        return {"input_ids": random.integers(0, 20000, size)}
     # The first row is full, and the others are padded as a tokenizer would pad them.
     lengths = np.append(size[1], random.integers(1, size[1] + 1, batch - 1))
     mask = (np.arange(size[1]) < lengths[:, None]).astype(np.int64)
     inputs = {"input_ids": random.integers(1000, 20000, size) * mask, "attention_mask": mask}
-    if name == "minilm":
+    if name.startswith(("minilm", "bert")):
         inputs["token_type_ids"] = np.zeros_like(mask)
     return inputs
