@@ -6,6 +6,7 @@
 
 #include "graph/ops/elementwise.hpp"
 #include "graph/ops/movement.hpp"
+#include "graph/ops/quantization.hpp"
 #include "graph/ops/window.hpp"
 #include "graph/passes/editor.hpp"
 #include "graph/passes/passes.hpp"
@@ -19,6 +20,16 @@ bool is_indifferent(Dims dims, size_t rank) {
   return dims[1] == 1 || product(dims, 2) == 1;
 }
 
+bool requantizes(const Node& node) {
+  return node.as<Requantize>() != nullptr || node.type == "DynamicQuantizeLinear";
+}
+
+/// Whether an input stays as it is, whatever the layout of the others.
+bool is_parameter(const Node& node, size_t input) {
+  if (node.as<Weighted>() != nullptr) return input != Weighted::data && input != Weighted::residual;
+  return requantizes(node) && input != 0;
+}
+
 class Chooser {
  public:
   explicit Chooser(Editor& editor) : editor_(editor) {}
@@ -28,8 +39,7 @@ class Chooser {
     for (size_t i = 0; i < node.inputs.size(); ++i) {
       ValueId& input = node.inputs[i];
       if (input == no_value || node.op->traits().reads_only_shapes) continue;
-      if (node.as<Weighted>() != nullptr && (i == Weighted::weights || i == Weighted::bias))
-        continue;
+      if (is_parameter(node, i)) continue;
       const bool as_is =
           layout == Layout::channels_last && node.as<Elementwise>() != nullptr &&
           is_indifferent(*editor_.dims(input), editor_.dims(node.outputs[0])->size());
@@ -53,8 +63,19 @@ class Chooser {
     if (dims == nullptr || node.op->traits().dynamic) return Layout::plain;
     if (node.as<PackedConv>() != nullptr || node.as<Pool>() != nullptr)
       return Layout::channels_last;
+    if (node.type == "IntegerConv") return Layout::channels_last;
+    if (requantizes(node)) {
+      const auto is_single = [&](ValueId value) {
+        return value == no_value ||
+               (editor_.dims(value) != nullptr && product(*editor_.dims(value)) == 1);
+      };
+      return is_single(node.input(1)) && is_single(node.input(2))
+                 ? editor_.type(node.input(0)).layout
+                 : Layout::plain;
+    }
     if (node.as<Elementwise>() == nullptr && node.as<Concat>() == nullptr &&
-        node.type != "GlobalAveragePool" && node.type != "GlobalMaxPool") {
+        node.as<QuantizedElementwise>() == nullptr && node.type != "GlobalAveragePool" &&
+        node.type != "GlobalMaxPool") {
       return Layout::plain;
     }
     const auto is_last = [&](ValueId input) { return editor_.type(input).layout != Layout::plain; };

@@ -28,6 +28,7 @@ void normalize(Graph& graph) {
 
 void optimize(Graph& graph, bool fuse) {
   sink_constants(graph);
+  find_integer_products(graph);
   find_weights(graph);
   if (fuse) {
     fuse_layer_norm(graph);
@@ -37,6 +38,7 @@ void optimize(Graph& graph, bool fuse) {
     fuse_projections(graph);
     fuse_elementwise(graph);
     fuse_activations(graph);
+    fuse_quantization(graph);
   }
   choose_layouts(graph);
   pack_weights(graph);

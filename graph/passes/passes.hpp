@@ -20,6 +20,7 @@ bool inline_branches(Graph& graph);
 void simplify(Graph& graph);
 void collapse_shape_arithmetic(Graph& graph);
 void merge_duplicates(Graph& graph);
+void find_integer_products(Graph& graph);
 void find_weights(Graph& graph);
 
 void fuse_layer_norm(Graph& graph);
@@ -30,6 +31,7 @@ void fuse_projections(Graph& graph);
 void fuse_elementwise(Graph& graph);
 /// The last part of an epilogue, which waits for elementwise chains to become single nodes.
 void fuse_activations(Graph& graph);
+void fuse_quantization(Graph& graph);
 
 void choose_layouts(Graph& graph);
 void pack_weights(Graph& graph);
