@@ -10,7 +10,7 @@
 #define HWY_TARGET_INCLUDE "graph/kernels/gemm.cpp"
 #include <hwy/foreach_target.h>
 
-#include "graph/kernels/simd-inl.hpp"
+#include "graph/kernels/panel-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace troupe::HWY_NAMESPACE {
@@ -18,8 +18,6 @@ namespace {
 
 // The sums for this many rows of a panel fill three quarters of the registers.
 constexpr int64_t block_rows = 6;
-constexpr int64_t panel_vectors = registers / 8;
-constexpr int64_t panel = panel_vectors * lanes;
 // Longer sums are taken in slices, so that a slice of both operands stays in the L2 cache.
 constexpr int64_t max_depth = 512;
 
@@ -41,8 +39,10 @@ struct Block {
   int64_t fetch_step;
 };
 
-template <int64_t Rows, int64_t Vectors>
+template <DType Type, int64_t Rows, int64_t Vectors>
 void multiply(const Block& block) {
+  constexpr bool narrow = Type != DType::float32;
+  constexpr int64_t row_words = Vectors * lanes / (narrow ? 2 : 1);
   Vec sums[Rows][Vectors];
   const float* a[Rows];
 #pragma GCC unroll 8
@@ -61,14 +61,14 @@ void multiply(const Block& block) {
   const int64_t fetch_step = block.fetch_step;
   const int64_t depth = block.depth;
 #pragma GCC unroll 2
-  for (int64_t k = 0; k < depth; ++k, b += Vectors * lanes, fetch += fetch_step) {
+  for (int64_t k = 0; k < depth; ++k, b += row_words, fetch += fetch_step) {
     prefetch<2>(next, fetch);
     if constexpr (Vectors * lanes > 32) prefetch<2>(next, fetch + 64);
     Vec row[Vectors];
 #pragma GCC unroll 4
     for (int64_t v = 0; v < Vectors; ++v) {
-      row[v] = load(b + v * lanes);
-      if (v * lanes % 16 == 0) prefetch<1>(b + v * lanes, 1024);
+      row[v] = load_packed<Type>(b, v);
+      if (v * 16 < row_words) prefetch<1>(b + v * 16, 1024);
     }
 #pragma GCC unroll 8
     for (int64_t r = 0; r < Rows; ++r) {
@@ -84,13 +84,14 @@ void multiply(const Block& block) {
   const int64_t c_stride = block.c_stride;
   const bool first_slice = block.first_slice;
   const bool last_slice = block.last_slice;
-  const int64_t ragged = block.columns - (Vectors - 1) * lanes;
+  const int64_t columns = block.columns;
 #pragma GCC unroll 8
   for (int64_t r = 0; r < Rows; ++r) {
 #pragma GCC unroll 4
     for (int64_t v = 0; v < Vectors; ++v) {
       const int64_t at = r * c_stride + v * lanes;
-      const int64_t n = v == Vectors - 1 ? ragged : lanes;
+      const int64_t n = narrow || v == Vectors - 1 ? columns - v * lanes : lanes;
+      if (narrow && n <= 0) break;
       const Vec sum = first_slice ? add_terms(finish, sums[r][v], at, v * lanes, n)
                                   : sums[r][v] + load(c + at, n);
       store(last_slice ? clamp(finish, sum) : sum, c + at, n);
@@ -98,35 +99,51 @@ void multiply(const Block& block) {
   }
 }
 
-template <int64_t... I>
-constexpr auto make_kernels(std::integer_sequence<int64_t, I...> /*indices*/) {
-  return std::array{&multiply<I % block_rows + 1, I / block_rows + 1>...};
+using Kernels = std::array<void (*)(const Block&), block_rows>;
+
+template <DType Type, int64_t Vectors>
+constexpr Kernels by_rows = []<int64_t... R>(std::integer_sequence<int64_t, R...>) {
+  return Kernels{&multiply<Type, R + 1, Vectors>...};
+}(std::make_integer_sequence<int64_t, block_rows>{});
+
+const Kernels& kernels_for(DType type, int64_t vectors) {
+  static constexpr auto wide = []<int64_t... V>(std::integer_sequence<int64_t, V...>) {
+    return std::array{by_rows<DType::float32, V + 1>...};
+  }(std::make_integer_sequence<int64_t, panel_vectors>{});
+  if (type == DType::bfloat16) return by_rows<DType::bfloat16, panel_vectors>;
+  if (type == DType::float16) return by_rows<DType::float16, panel_vectors>;
+  return wide[static_cast<size_t>(vectors - 1)];
+}
+
+/// Row `k` of the panel that starts at `column`.
+const float* panel_row(const Gemm& g, int64_t column, int64_t k) {
+  if (g.b_type != DType::float32) return g.packed_b + (column * g.k + k * panel) / 2;
+  return g.packed_b + column * g.k + k * round_up(std::min(panel, g.n - column), lanes);
 }
 
 /// One slice of one panel, for all rows. Each block of rows fetches its share of `next`.
 void multiply_panel(const Gemm& g, int64_t column, int64_t k, int64_t depth, const float* next) {
-  static constexpr auto kernels =
-      make_kernels(std::make_integer_sequence<int64_t, block_rows * panel_vectors>{});
   const int64_t columns = std::min(panel, g.n - column);
-  const int64_t vectors = ceil_div(columns, lanes);
+  const Kernels& kernels = kernels_for(g.b_type, ceil_div(columns, lanes));
+  const int64_t row_bytes = panel * (g.b_type == DType::float32 ? 4 : 2);
   const int64_t blocks = ceil_div(g.m, block_rows);
   const int64_t short_rows = g.m / blocks;
   const int64_t long_blocks = g.m % blocks;
   Block block{.a_stride = g.a_stride,
-              .b = g.packed_b + column * g.k + k * vectors * lanes,
+              .b = panel_row(g, column, k),
               .depth = depth,
               .c_stride = g.c_stride,
               .columns = columns,
               .first_slice = k == 0,
               .last_slice = k + depth == g.k};
   block.next = next != nullptr ? next : block.b;
-  if (next != nullptr) block.fetch_step = std::min<int64_t>(ceil_div(panel * 4, blocks), 128);
+  if (next != nullptr) block.fetch_step = std::min<int64_t>(ceil_div(row_bytes, blocks), 128);
   for (int64_t row = 0, index = 0; index < blocks; ++index) {
     const int64_t rows = short_rows + (index < long_blocks ? 1 : 0);
     block.a = g.a + row * g.a_stride + k;
     block.c = g.c + row * g.c_stride + column;
     block.finish = g.finish.from(row * g.c_stride + column, column);
-    kernels[static_cast<size_t>((vectors - 1) * block_rows + rows - 1)](block);
+    kernels[static_cast<size_t>(rows - 1)](block);
     if (block.last_slice && g.finish.activation != nullptr) {
       g.finish.activation->apply(block.c, rows, columns, g.c_stride);
     }
@@ -144,9 +161,9 @@ void multiply_all(const Gemm& g) {
     for (int64_t column = 0; column < g.n; column += panel) {
       const float* next = g.upcoming;
       if (column + panel < g.n) {
-        next = g.packed_b + (column + panel) * g.k + k * std::min(panel, g.n - column - panel);
+        next = panel_row(g, column + panel, k);
       } else if (slice + 1 < slices) {
-        next = g.packed_b + (k + depth) * std::min(panel, g.n);
+        next = panel_row(g, 0, k + depth);
       }
       multiply_panel(g, column, k, depth, next);
     }
@@ -214,10 +231,11 @@ Gemm Gemm::part(int64_t row, int64_t rows, int64_t column, int64_t columns) cons
   g.m = rows;
   g.n = columns;
   g.a += row * a_stride;
-  g.packed_b += column * k;
+  const int64_t per_word = b_type == DType::float32 ? 1 : 2;
+  g.packed_b += column * k / per_word;
   g.c += row * c_stride + column;
   g.finish = finish.from(row * c_stride + column, column);
-  g.upcoming = column + columns < n ? g.packed_b + columns * k : packed_b;
+  g.upcoming = column + columns < n ? g.packed_b + columns * k / per_word : packed_b;
   return g;
 }
 

@@ -1,13 +1,15 @@
 // The float32 matrix product under MatMul, Conv and attention.
 //
 // The right operand is packed into panels a few vectors wide, each stored row by row. The packing
-// depends on the instruction set and on nothing else, so one copy serves every shape.
+// depends on the instruction set and on nothing else, so one copy serves every shape. Weights may
+// be held in 16 bits where that loses nothing: see packed_weights.hpp.
 #pragma once
 
 #include <cstdint>
 
 #include "graph/kernels/finish.hpp"
 #include "graph/kernels/workers.hpp"
+#include "memory/dtype.hpp"
 
 namespace troupe {
 
@@ -31,6 +33,8 @@ struct Gemm {
   Finish finish;
   /// Weights that the worker will need next, to be fetched while it computes.
   const float* upcoming = nullptr;
+  /// With a 16-bit type, `packed_b` holds two elements in each word.
+  DType b_type = DType::float32;
 
   /// The part of the product that gives these rows and columns. `column` starts a panel.
   [[nodiscard]] Gemm part(int64_t row, int64_t rows, int64_t column, int64_t columns) const;

@@ -1,19 +1,22 @@
-#include "graph/kernels/gemm.hpp"
+#include "graph/ops/linear.hpp"
+
+#include "graph/kernels/packed_weights.hpp"
 #include "graph/ops/matmul.hpp"
 #include "graph/ops/weighted.hpp"
 
 namespace troupe {
 
-Constant Linear::pack(const Constant& unpacked) const {
-  const int64_t k = weight_shape()[0];
-  const int64_t n = weight_shape()[1];
-  const Shape shape{packed_size(k, n)};
-  return {DType::float32, shape, [=] {
-            Tensor packed(DType::float32, shape);
-            pack_matrix({unpacked.read().data<float>(), n}, k, n, packed.data<float>());
-            return packed;
+Constant packed_constant(const Constant& matrix, bool transposed) {
+  const int64_t k = matrix.shape()[transposed ? 1 : 0];
+  const int64_t n = matrix.shape()[transposed ? 0 : 1];
+  return {DType::undefined, {packed_size(k, n)}, [=] {
+            const Tensor plain = matrix.read();
+            return pack_exactly({plain.data<float>(), transposed ? 1 : n, transposed ? k : 1}, k,
+                                n);
           }};
 }
+
+Constant Linear::pack(const Constant& unpacked) const { return packed_constant(unpacked, false); }
 
 void Linear::infer(Inference& in) const {
   in.require_float32(data);
@@ -23,9 +26,10 @@ void Linear::infer(Inference& in) const {
 void Linear::run(const Invocation& call) const {
   const int64_t k = weight_shape()[0];
   const int64_t n = weight_shape()[1];
-  gemm({call.out().count() / n, n, k, call.in(data).data<float>(), k,
-        call.in(weights).data<float>(), call.out().data<float>(), n, finish(call)},
-       call.workers);
+  gemm(
+      {call.out().count() / n, n, k, call.in(data).data<float>(), k, call.in(weights).data<float>(),
+       call.out().data<float>(), n, finish(call), nullptr, call.in(weights).dtype()},
+      call.workers);
 }
 
 }  // namespace troupe

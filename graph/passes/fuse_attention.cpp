@@ -1,7 +1,9 @@
 // Transpose(MatMul(Softmax(mask(scale(MatMul(Transpose(q), Transpose(k))))), Transpose(v)))
 //     =>   Attention(q, k, v, mask)
 //
-// The mask is a Where, an Add or both. Scaling may be done to the scores, to q or to k.
+// The mask is a Where, an Add or both. Scaling may be done to the scores, to q or to k. BART and
+// its kin fold heads into the batch axis around each product, and those Reshapes are looked
+// through.
 #include <cmath>
 #include <numeric>
 
@@ -23,12 +25,28 @@ class Matcher {
   /// Matches what feeds the second product, or returns false.
   bool match(const Node& product) {
     const Node* softmax = editor_.sole(product.input(0), "Softmax");
-    if (softmax == nullptr || !has_rank(softmax->input(0)) ||
-        softmax->as<Softmax>()->axis(rank_) != rank_ - 1) {
+    const size_t rank = unfolded_ != nullptr ? 3 : rank_;
+    if (softmax == nullptr || !has_rank(softmax->input(0), rank) ||
+        softmax->as<Softmax>()->axis(rank) != rank - 1) {
       return false;
     }
     label = softmax->label;
-    return operand(Attention::value, product.input(1)) && biased(softmax->input(0));
+    ValueId scores = softmax->input(0);
+    // Masks are added between a Reshape to four axes and one back to three.
+    if (const Node* fold = editor_.sole(scores, "Reshape"); fold != nullptr && rank != rank_) {
+      folded_scores_ = editor_.dims(scores);
+      scores = fold->input(0);
+    } else if (rank != rank_) {
+      return operand(Attention::value, product.input(1)) && multiplied(scores);
+    }
+    return operand(Attention::value, product.input(1)) && biased(scores);
+  }
+
+  /// The same, from the Reshape that takes the heads out of the second product's batch axis.
+  bool match_folded(const Node& reshape) {
+    const Node* product = editor_.sole(reshape.input(0), "MatMul");
+    unfolded_ = editor_.dims(reshape.outputs[0]);
+    return product != nullptr && is_fold(reshape.outputs[0], reshape.input(0)) && match(*product);
   }
 
   Attention::Settings settings;
@@ -42,8 +60,16 @@ class Matcher {
     return order;
   }
 
-  [[nodiscard]] bool has_rank(ValueId value) const {
-    return editor_.float_dims(value) != nullptr && editor_.dims(value)->size() == rank_;
+  [[nodiscard]] bool has_rank(ValueId value, size_t rank) const {
+    return editor_.float_dims(value) != nullptr && editor_.dims(value)->size() == rank;
+  }
+
+  /// Whether these are [batch, heads, m, n] and [batch * heads, m, n].
+  [[nodiscard]] bool is_fold(ValueId apart, ValueId folded) const {
+    if (!has_rank(apart, 4) || !has_rank(folded, 3)) return false;
+    const Dims& dims = *editor_.dims(apart);
+    return dims[0] == (*unfolded_)[0] && dims[1] == (*unfolded_)[1] &&
+           *editor_.dims(folded) == Dims{dims[0] * dims[1], dims[2], dims[3]};
   }
 
   bool biased(ValueId value) {
@@ -67,6 +93,13 @@ class Matcher {
       value = where->input(settings.mask_when ? 2 : 1);
       inputs[Attention::mask] = unexpanded(where->input(0), value);
     }
+    if (unfolded_ == nullptr) return multiplied(value);
+    const Node* unfold = editor_.sole(value, "Reshape");
+    return unfold != nullptr && is_fold(value, unfold->input(0)) &&
+           *editor_.dims(unfold->input(0)) == *folded_scores_ && multiplied(unfold->input(0));
+  }
+
+  bool multiplied(ValueId value) {
     const Node* product = editor_.sole(unscaled(value), "MatMul");
     return product != nullptr && operand(Attention::query, product->input(0)) &&
            operand(Attention::key, product->input(1));
@@ -75,7 +108,7 @@ class Matcher {
   /// A mask need not be expanded to the shape that the scores have without it.
   [[nodiscard]] ValueId unexpanded(ValueId mask, ValueId scores) const {
     const Node* expand = editor_.producer(mask, "Expand");
-    if (expand == nullptr || !has_rank(scores)) return mask;
+    if (expand == nullptr || !has_rank(scores, rank_)) return mask;
     return editor_.type(expand->input(1)).contents == *editor_.dims(scores) ? expand->input(0)
                                                                             : mask;
   }
@@ -91,7 +124,8 @@ class Matcher {
         break;
       const float number = editor_.scalar(pair->second).value_or(0);
       const float scale = divides ? settings.scale / number : settings.scale * number;
-      if (!std::isnormal(scale) || !has_rank(pair->first)) break;
+      const Dims* dims = editor_.dims(value);
+      if (!std::isnormal(scale) || dims == nullptr || !has_rank(pair->first, dims->size())) break;
       settings.scale = scale;
       value = pair->first;
     }
@@ -103,10 +137,13 @@ class Matcher {
       value = which == Attention::value ? value : unscaled(value);
     };
     look_through_scale();
-    if (!has_rank(value)) return false;
     Ints order = in_place();
+    if (unfolded_ != nullptr && !unfold(which, value, order)) return false;
+    if (!has_rank(value, rank_)) return false;
     if (const Node* transpose = editor_.producer(value, "Transpose")) {
-      const Ints turned = transpose->as<Transpose>()->order(rank_);
+      const Ints inner = transpose->as<Transpose>()->order(rank_);
+      Ints turned = order;
+      for (int64_t& axis : turned) axis = inner[static_cast<size_t>(axis)];
       // The kernel needs the rows of q contiguous, and is fast if k and v are so either way round.
       const auto last = std::ssize(turned) - 1;
       if (turned.back() == last || (which != Attention::query && turned[rank_ - 2] == last)) {
@@ -120,8 +157,27 @@ class Matcher {
     return true;
   }
 
+  /// Goes back from an operand of three axes to the tensor of four that was folded into it.
+  bool unfold(Attention::Input which, ValueId& value, Ints& order) const {
+    if (const Node* transpose = editor_.producer(value, "Transpose")) {
+      if (which == Attention::query || !has_rank(value, 3) ||
+          transpose->as<Transpose>()->order(3) != Ints{0, 2, 1}) {
+        return false;
+      }
+      order = {0, 1, 3, 2};
+      value = transpose->input(0);
+    }
+    const Node* fold = editor_.producer(value, "Reshape");
+    if (fold == nullptr || !is_fold(fold->input(0), value)) return false;
+    value = fold->input(0);
+    return true;
+  }
+
   const Editor& editor_;
   size_t rank_;
+  /// Where heads are folded: the result's four axes, and the three of the masked scores.
+  const Dims* unfolded_ = nullptr;
+  const Dims* folded_scores_ = nullptr;
 };
 
 void fuse_output_transpose(Editor& editor, Node& node, size_t rank) {
@@ -137,21 +193,29 @@ void fuse_output_transpose(Editor& editor, Node& node, size_t rank) {
                         .op = std::make_shared<const Attention>(settings)});
 }
 
-}  // namespace
-
-void fuse_attention(Graph& graph) {
+void fuse(Graph& graph, bool folded) {
   Editor editor(graph);
   editor.rewrite([&](Node& node) {
     const Dims* dims = editor.float_dims(node.outputs[0]);
     if (dims == nullptr || (dims->size() != 3 && dims->size() != 4)) return;
     if (node.type == "Transpose") return fuse_output_transpose(editor, node, dims->size());
-    if (Matcher matcher(editor, dims->size()); node.type == "MatMul" && matcher.match(node)) {
+    if (node.type != (folded ? "Reshape" : "MatMul")) return;
+    if (Matcher matcher(editor, dims->size());
+        folded ? matcher.match_folded(node) : matcher.match(node)) {
       editor.replace(node, {.type = "Attention",
                             .label = matcher.label,
                             .inputs = matcher.inputs,
                             .op = std::make_shared<const Attention>(matcher.settings)});
     }
   });
+}
+
+}  // namespace
+
+void fuse_attention(Graph& graph) {
+  // Folded heads go first, as their products would also match alone, leaving the transposes.
+  fuse(graph, true);
+  fuse(graph, false);
 }
 
 }  // namespace troupe

@@ -1,6 +1,8 @@
 // Attention(Reshape(Linear(x, Wq)), Reshape(Linear(x, Wk)), Reshape(Linear(x, Wv)))
 //     =>   h = Reshape(Linear(x, [Wq Wk Wv])); Attention(h, h, h), each taking its own heads
-#include "graph/ops/attention.hpp"
+//
+// In a decoding step the new keys and values are also outputs, so there a Split parts the product.
+#include "graph/ops/cached_attention.hpp"
 #include "graph/ops/movement.hpp"
 #include "graph/ops/registry.hpp"
 #include "graph/ops/weighted.hpp"
@@ -10,15 +12,22 @@
 namespace troupe {
 namespace {
 
+bool is_plain(const Node* linear) {
+  return linear != nullptr && linear->input(Weighted::residual) == no_value &&
+         linear->as<Linear>()->epilogue().is_linear();
+}
+
+bool same_input(const Node& a, const Node& b) {
+  return a.input(0) == b.input(0) &&
+         a.as<Linear>()->weight_shape()[0] == b.as<Linear>()->weight_shape()[0];
+}
+
 /// The Linear behind an operand that is [batch, length, width] cut into [batch, length, heads,
 /// depth].
 const Node* projection_of(const Editor& editor, const Node& attention, size_t operand) {
   const Node* reshape = editor.sole(attention.input(operand), "Reshape");
   const Node* linear = reshape != nullptr ? editor.sole(reshape->input(0), "Linear") : nullptr;
-  if (linear == nullptr || linear->input(Weighted::residual) != no_value ||
-      !linear->as<Linear>()->epilogue().is_linear()) {
-    return nullptr;
-  }
+  if (!is_plain(linear)) return nullptr;
   const Dims* flat = editor.dims(reshape->input(0));
   const Dims& cut = *editor.dims(attention.input(operand));
   const bool fits = flat != nullptr && flat->size() == 3 && cut.size() == 4 &&
@@ -50,6 +59,21 @@ ValueId join(Graph& graph, std::span<const Node* const> nodes, Weighted::Input i
                              }});
 }
 
+/// Adds one product that gives the outputs of several, side by side.
+ValueId add_joint(Editor& editor, std::span<const Node* const> linears) {
+  Graph& graph = editor.graph();
+  const ValueId weights = join(graph, linears, Weighted::weights);
+  Node joint{
+      .type = "Linear",
+      .inputs = {linears[0]->input(0), weights, join(graph, linears, Weighted::bias), no_value},
+      .op = std::make_shared<const Linear>(graph.constant(weights)->shape())};
+  for (const Node* linear : linears) {
+    if (linear != linears[0]) joint.absorbed.push_back(linear->label);
+    joint.absorbed.insert(joint.absorbed.end(), linear->absorbed.begin(), linear->absorbed.end());
+  }
+  return editor.add(std::move(joint), linears[0]->label);
+}
+
 void fuse(Editor& editor, Node& node) {
   // Keys and values always come from one place, and in self-attention so do the queries.
   const Node* values = projection_of(editor, node, Attention::value);
@@ -59,8 +83,7 @@ void fuse(Editor& editor, Node& node) {
   std::vector<const Node*> linears;
   for (size_t i = 0; i < 3; ++i) {
     const Node* linear = projection_of(editor, node, i);
-    if (linear != nullptr && linear->input(0) == values->input(0) &&
-        linear->as<Linear>()->weight_shape()[0] == values->as<Linear>()->weight_shape()[0] &&
+    if (linear != nullptr && same_input(*linear, *values) &&
         editor.dims(node.input(i))->back() == depth) {
       operands.push_back(i);
       linears.push_back(linear);
@@ -76,21 +99,41 @@ void fuse(Editor& editor, Node& node) {
     settings.operands[i].heads = (*editor.dims(node.input(i)))[2].number();
     heads += settings.operands[i].heads;
   }
-  const ValueId weights = join(graph, linears, Weighted::weights);
-  Node joint{.type = "Linear",
-             .inputs = {values->input(0), weights, join(graph, linears, Weighted::bias), no_value},
-             .op = std::make_shared<const Linear>(graph.constant(weights)->shape())};
-  for (const Node* linear : linears) {
-    if (linear != linears[0]) joint.absorbed.push_back(linear->label);
-    joint.absorbed.insert(joint.absorbed.end(), linear->absorbed.begin(), linear->absorbed.end());
-  }
   const std::string& label = linears[0]->label;
   const ValueId shape =
       graph.add_constant("", Constant(Tensor::of<int64_t>({4}, {0, 0, heads, depth.number()})));
   const ValueId shared =
-      editor.add(make_node("Reshape", {editor.add(std::move(joint), label), shape}), label);
+      editor.add(make_node("Reshape", {add_joint(editor, linears), shape}), label);
   for (const size_t i : operands) node.inputs[i] = shared;
   node.op = std::make_shared<const Attention>(settings);
+}
+
+void fuse_cached(Editor& editor, const Node& node) {
+  std::vector<Node*> linears;
+  for (const auto input :
+       {CachedAttention::query, CachedAttention::new_keys, CachedAttention::new_values}) {
+    Node* linear = editor.producer(node.input(input));
+    while (linear != nullptr && linear->op->traits().view)
+      linear = editor.producer(linear->input(0));
+    if (linear == nullptr || linear->type != "Linear" || !is_plain(linear) ||
+        linear->outputs.empty() || std::ranges::count(linears, linear) != 0) {
+      return;
+    }
+    linears.push_back(linear);
+    if (!same_input(*linear, *linears[0])) return;
+  }
+  Ints widths;
+  for (const Node* linear : linears) widths.push_back(linear->as<Linear>()->channels());
+  Graph& graph = editor.graph();
+  Node split =
+      make_node("Split",
+                {add_joint(editor, std::vector<const Node*>(linears.begin(), linears.end())),
+                 graph.add_constant("", Constant(Tensor::of({3}, widths)))},
+                {{"axis", int64_t{-1}}});
+  split.label = linears[0]->label;
+  split.origin = node.origin;
+  for (Node* linear : linears) split.outputs.push_back(std::exchange(linear->outputs, {})[0]);
+  graph.nodes.push_back(std::move(split));
 }
 
 }  // namespace
@@ -99,6 +142,7 @@ void fuse_projections(Graph& graph) {
   Editor editor(graph);
   editor.rewrite([&](Node& node) {
     if (node.type == "Attention") fuse(editor, node);
+    if (node.type == "CachedAttention") fuse_cached(editor, node);
   });
 }
 
