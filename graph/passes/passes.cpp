@@ -29,11 +29,13 @@ void normalize(Graph& graph) {
 void optimize(Graph& graph, bool fuse) {
   sink_constants(graph);
   find_integer_products(graph);
+  if (fuse) unflatten_products(graph);
   find_weights(graph);
   if (fuse) {
     fuse_layer_norm(graph);
     fuse_gelu(graph);
     fuse_attention(graph);
+    attend_in_place(graph);
     fuse_epilogues(graph);
     fuse_projections(graph);
     fuse_elementwise(graph);

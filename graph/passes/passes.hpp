@@ -21,11 +21,13 @@ void simplify(Graph& graph);
 void collapse_shape_arithmetic(Graph& graph);
 void merge_duplicates(Graph& graph);
 void find_integer_products(Graph& graph);
+void unflatten_products(Graph& graph);
 void find_weights(Graph& graph);
 
 void fuse_layer_norm(Graph& graph);
 void fuse_gelu(Graph& graph);
 void fuse_attention(Graph& graph);
+void attend_in_place(Graph& graph);
 void fuse_epilogues(Graph& graph);
 void fuse_projections(Graph& graph);
 void fuse_elementwise(Graph& graph);
