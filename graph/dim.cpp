@@ -309,6 +309,12 @@ bool is_repeated(const Dims& part, const Dims& whole) {
   return std::ranges::count_if(part, not_one) < std::ranges::count_if(whole, not_one);
 }
 
+Dims unknown_sizes(size_t rank) {
+  Dims dims(rank);
+  for (Dim& dim : dims) dim = Dim::size();
+  return dims;
+}
+
 bool all_numbers(const Dims& dims) { return std::ranges::all_of(dims, &Dim::is_number); }
 
 Dims to_dims(const Shape& shape) { return {shape.begin(), shape.end()}; }

@@ -78,6 +78,8 @@ Dim product(const Dims& dims, size_t first = 0, size_t last = SIZE_MAX);
 Dims broadcast(const Dims& a, const Dims& b);
 /// Whether broadcasting `part` to `whole` is likely to repeat its elements.
 bool is_repeated(const Dims& part, const Dims& whole);
+/// A new symbol for each of `rank` sizes.
+Dims unknown_sizes(size_t rank);
 bool all_numbers(const Dims& dims);
 Dims to_dims(const Shape& shape);
 /// `dims` must all be numbers.

@@ -67,15 +67,29 @@ Ints Inference::numbers(size_t i) const {
   return result;
 }
 
-void Inference::require_float32(size_t i) const {
-  if (dtype(i) != DType::float32) {
-    unsupported("input {} is {}; only float32 is supported", i + 1, describe(input(i)));
+void Inference::adapt(size_t i, Adaptation how) const {
+  if (!adaptable || (adaptation != Adaptation::none && adapted != dtype(i))) {
+    unsupported("input {} is {}, which is not supported here", i + 1, describe(input(i)));
   }
+  adaptation = how;
+  adapted = dtype(i);
+}
+
+void Inference::require_float32(size_t i) const {
+  require_numeric(i);
+  if (dtype(i) != DType::float32) adapt(i, Adaptation::to_float32);
+}
+
+void Inference::require_movable(size_t i) const {
+  if (dtype(i) == DType::string) adapt(i, Adaptation::to_positions);
+}
+
+void Inference::require_comparable(size_t i) const {
+  if (dtype(i) == DType::string) adapt(i, Adaptation::to_ranks);
 }
 
 void Inference::require_numeric(size_t i) const {
-  if (dtype(i) == DType::string)
-    unsupported("input {} holds strings; that is not supported", i + 1);
+  if (dtype(i) == DType::string) fail("input {} holds strings, but must hold numbers", i + 1);
 }
 
 void Inference::require_index(size_t i) const {
@@ -95,6 +109,26 @@ void Inference::require_rank(size_t i, size_t least, size_t most) const {
   const char* bound = rank(i) < least ? "at least " : "at most ";
   fail("input {} is {}, but must have {}{} axes", i + 1, describe(input(i)),
        least == most ? "" : bound, rank(i) < least ? least : most);
+}
+
+void Inference::require_dims(size_t i, const Dims& expected) const {
+  if (!std::ranges::equal(dims(i), expected, std::not_fn(differ))) {
+    fail("input {} is {}, but must be {}", i + 1, describe(input(i)), to_string(expected));
+  }
+}
+
+void Inference::require_scalar(size_t i) const {
+  require_numeric(i);
+  if (differ(product(dims(i)), 1)) {
+    fail("input {} is {}, not one number", i + 1, describe(input(i)));
+  }
+}
+
+void Inference::keep_leading_rows(size_t batched) {
+  keep_rows_unless([&](size_t input, size_t rows) { return input >= batched || rows != 0; });
+  for (size_t i = 0; i < std::min(batched, row_axes.size()); ++i) {
+    if (has(i) && !row_axes[i]) keeps_rows = false;
+  }
 }
 
 size_t normalize_axis(int64_t axis, size_t rank) {

@@ -21,6 +21,8 @@ class Inference {
   using Subgraphs = std::function<std::vector<Type>(size_t index, std::vector<Type> inputs)>;
   /// Thrown through a rule by the accessors below.
   struct NotKnownYet {};
+  /// What must be done to inputs before the kernel can take them.
+  enum class Adaptation : uint8_t { none, to_float32, to_positions, to_ranks };
 
   /// An omitted input is null.
   Inference(std::span<const Type* const> inputs, size_t outputs);
@@ -38,11 +40,20 @@ class Inference {
   [[nodiscard]] Dims sizes(size_t i) const;
   [[nodiscard]] Ints numbers(size_t i) const;
 
+  /// For a kernel that computes in float32. `adapt_types` puts casts around it for other numbers.
   void require_float32(size_t i) const;
+  /// For a kernel that only copies elements, or only compares them. `adapt_types` gives it int64
+  /// codes in place of strings.
+  void require_movable(size_t i) const;
+  void require_comparable(size_t i) const;
   void require_numeric(size_t i) const;
   void require_index(size_t i) const;
   void require_same_dtype(size_t i, size_t j) const;
   void require_rank(size_t i, size_t least, size_t most = limits::rank) const;
+  /// Each axis must be of the size given, as far as can be told.
+  void require_dims(size_t i, const Dims& expected) const;
+  /// One number, of any rank.
+  void require_scalar(size_t i) const;
 
   [[nodiscard]] Type& output(size_t i = 0) { return outputs[i]; }
 
@@ -56,6 +67,8 @@ class Inference {
     }
   }
   void keep_rows() { keeps_rows = true; }
+  /// The same, for an operator whose first `batched` inputs are batches along their first axis.
+  void keep_leading_rows(size_t batched = 1);
 
   std::vector<Type> outputs;
   /// The arithmetic that the kernel does, where that is more than a pass over its tensors.
@@ -66,8 +79,15 @@ class Inference {
   /// The symbol for the number of rows, while they are traced.
   Dim batch;
   bool keeps_rows = false;
+  /// Whether a need for adaptation is noted below. Otherwise it is an error.
+  bool adaptable = false;
+  mutable Adaptation adaptation = Adaptation::none;
+  /// The element type of the inputs that need it.
+  mutable DType adapted = DType::undefined;
 
  private:
+  void adapt(size_t i, Adaptation how) const;
+
   std::span<const Type* const> inputs_;
 };
 

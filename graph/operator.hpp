@@ -50,6 +50,8 @@ struct Traits {
   bool tiled = true;
   /// The batch size may be in a shape input without changing what any row holds.
   bool sized_by_batch = false;
+  /// The first input may be in either layout, and the outputs are in the same.
+  bool keeps_layout = false;
 };
 
 /// One execution of a node.

@@ -1,7 +1,5 @@
 #include "graph/kernels/copy.hpp"
 
-#include <vector>
-
 #include "graph/kernels/walk.hpp"
 #include "memory/check.hpp"
 
@@ -77,9 +75,18 @@ void copy_runs(const Walk& walk, const Strided& source, const Strided& target, W
       std::memcpy(to + at[1] * Size, from + at[0] * Size, static_cast<size_t>(n * Size));
       return;
     }
-    for (int64_t i = 0; i < n; ++i) {
-      std::memcpy(to + (at[1] + i * to_step) * Size, from + (at[0] + i * from_step) * Size, Size);
+    // Bytes may alias anything, so the loops work from local copies.
+    const std::byte* in = from + at[0] * Size;
+    std::byte* out = to + at[1] * Size;
+    const int64_t in_step = from_step * Size;
+    const int64_t out_step = to_step * Size;
+    if (in_step == 0 && out_step == Size) {
+      std::array<std::byte, Size> element;
+      std::memcpy(element.data(), in, Size);
+      for (int64_t i = 0; i < n; ++i) std::memcpy(out + i * Size, element.data(), Size);
+      return;
     }
+    for (int64_t i = 0; i < n; ++i) std::memcpy(out + i * out_step, in + i * in_step, Size);
   };
   workers.for_ranges(walk.count(), Size * ns_per_byte,
                      [&](auto first, auto last, auto&) { walk.for_runs(first, last, run); });
@@ -122,57 +129,14 @@ void copy_strided(const Shape& sizes, const Strided& from, const Strided& to, Wo
   copy_runs<4>(walk, from, to, workers);
 }
 
-void relayout(const Tensor& from, const Tensor& to, Workers& workers) {
-  copy_strided(to.stored_shape(), {from, stored_shape(from.strides(), to.layout())},
+void copy_out(const Strided& from, const Tensor& to, Workers& workers) {
+  copy_strided(to.stored_shape(),
+               {from.tensor, stored_shape(from.strides, to.layout()), from.offset},
                {to, strides_of(to.stored_shape())}, workers);
 }
 
-void remap(const Tensor& from, const Tensor& to, const void* fill, Workers& workers,
-           const std::function<int64_t(size_t, int64_t)>& source) {
-  if (to.rank() == 0) return expand(from, to, workers);
-  const size_t last_axis = to.rank() - 1;
-  const int64_t width = to.shape().back();
-  const auto size = static_cast<int64_t>(size_of(to.dtype()));
-  const Shape strides = from.strides();
-
-  // Every row is made of the same runs, each either consecutive elements or fill.
-  struct Run {
-    int64_t start;
-    int64_t count;
-  };
-  std::vector<Run> runs;
-  for (int64_t i = 0; i < width; ++i) {
-    const int64_t next = source(last_axis, i);
-    if (!runs.empty() &&
-        next == (runs.back().start < 0 ? -1 : runs.back().start + runs.back().count)) {
-      ++runs.back().count;
-    } else {
-      runs.push_back({next, 1});
-    }
-  }
-  const double ns = 30 + static_cast<double>(width * size) * ns_per_byte;
-  workers.for_ranges(to.count() / width, ns, [&](int64_t first, int64_t last, Scratch&) {
-    std::byte* out = to.data() + first * width * size;
-    for (int64_t row = first; row < last; ++row) {
-      int64_t offset = 0;
-      bool outside = false;
-      int64_t rest = row;
-      for (size_t axis = last_axis; axis-- > 0; rest /= to.shape()[axis]) {
-        const int64_t index = source(axis, rest % to.shape()[axis]);
-        outside = outside || index < 0;
-        offset += index * strides[axis];
-      }
-      for (const Run& run : runs) {
-        if (!outside && run.start >= 0) {
-          out = std::copy_n(from.data() + (offset + run.start) * size, run.count * size, out);
-          continue;
-        }
-        for (int64_t i = 0; i < run.count; ++i) {
-          out = std::copy_n(static_cast<const std::byte*>(fill), size, out);
-        }
-      }
-    }
-  });
+void relayout(const Tensor& from, const Tensor& to, Workers& workers) {
+  copy_out({from, from.strides()}, to, workers);
 }
 
 void expand(const Tensor& from, const Tensor& to, Workers& workers) {

@@ -76,6 +76,16 @@ void compute_real(Primitive primitive, double* out, const std::array<const doubl
     case Primitive::log: return each([](double x) { return std::log(x); });
     case Primitive::sin: return each([](double x) { return std::sin(x); });
     case Primitive::cos: return each([](double x) { return std::cos(x); });
+    case Primitive::log1p: return each([](double x) { return std::log1p(x); });
+    case Primitive::tan: return each([](double x) { return std::tan(x); });
+    case Primitive::asin: return each([](double x) { return std::asin(x); });
+    case Primitive::acos: return each([](double x) { return std::acos(x); });
+    case Primitive::atan: return each([](double x) { return std::atan(x); });
+    case Primitive::sinh: return each([](double x) { return std::sinh(x); });
+    case Primitive::cosh: return each([](double x) { return std::cosh(x); });
+    case Primitive::asinh: return each([](double x) { return std::asinh(x); });
+    case Primitive::acosh: return each([](double x) { return std::acosh(x); });
+    case Primitive::atanh: return each([](double x) { return std::atanh(x); });
     case Primitive::tanh: return each([](double x) { return std::tanh(x); });
     case Primitive::erf: return each([](double x) { return std::erf(x); });
     case Primitive::floor: return each([](double x) { return std::floor(x); });
@@ -83,6 +93,21 @@ void compute_real(Primitive primitive, double* out, const std::array<const doubl
     case Primitive::round: return each([](double x) { return std::nearbyint(x); });
     case Primitive::sigmoid: return each([](double x) { return 1 / (1 + std::exp(-x)); });
     default: return each([](double x) { return x * std::erfc(-x / std::numbers::sqrt2) / 2; });
+  }
+}
+
+template <class Wide>
+void compute_bits(Primitive primitive, Wide* out, const std::array<const Wide*, 3>& in, int64_t n) {
+  const auto each = [&](const auto& function) { map(out, in, n, function); };
+  switch (primitive) {
+    case Primitive::bit_and: return each([](uint64_t a, uint64_t b) { return a & b; });
+    case Primitive::bit_or: return each([](uint64_t a, uint64_t b) { return a | b; });
+    case Primitive::bit_xor: return each([](uint64_t a, uint64_t b) { return a ^ b; });
+    case Primitive::shift_left:
+      return each([](uint64_t a, uint64_t b) { return b < 64 ? a << b : 0; });
+    case Primitive::shift_right:
+      return each([](uint64_t a, uint64_t b) { return b < 64 ? a >> b : 0; });
+    default: fail("it needs floating-point inputs");
   }
 }
 
@@ -111,8 +136,11 @@ void compute(Primitive primitive, Wide* out, const std::array<const Wide*, 3>& i
     case Primitive::less_or_equal: return each([](Wide a, Wide b) { return a <= b; });
     case Primitive::select: return each([](Wide c, Wide a, Wide b) { return c != 0 ? a : b; });
     default:
-      if constexpr (std::is_floating_point_v<Wide>) return compute_real(primitive, out, in, n);
-      fail("it needs floating-point inputs");
+      if constexpr (std::is_floating_point_v<Wide>) {
+        compute_real(primitive, out, in, n);
+      } else {
+        compute_bits(primitive, out, in, n);
+      }
   }
 }
 

@@ -4,41 +4,14 @@
 #include <cmath>
 #include <limits>
 
+#include "graph/kernels/wide.hpp"
 #include "memory/check.hpp"
 
 namespace troupe {
 namespace {
 
-/// Calls `body` with the elements of `in` as float, double, int64 or uint64.
-template <class Body>
-void with_elements(const Tensor& in, Allocator& memory, const Body& body) {
-  const auto as = [&]<class T>(T) {
-    if (in.dtype() == dtype_of<T>) return body(in.data<const T>());
-    const Tensor wide = memory.tensor(dtype_of<T>, in.shape());
-    convert(in.dtype(), in.data(), wide.dtype(), wide.data(), static_cast<size_t>(in.count()));
-    body(wide.data<const T>());
-  };
-  if (in.dtype() == DType::float64) return as(double{});
-  if (is_floating(in.dtype())) return as(float{});
-  if (in.dtype() == DType::uint64) return as(uint64_t{});
-  as(int64_t{});
-}
-
 template <class T>
 using Total = std::conditional_t<std::is_floating_point_v<T>, double, T>;
-
-template <class T>
-bool is_nan(T x) {
-  if constexpr (std::is_floating_point_v<T>) return std::isnan(x);
-  return false;
-}
-
-/// Integers wrap.
-template <class T, class Operation>
-T wrapping(T a, T b, Operation operation) {
-  using Ring = std::conditional_t<std::is_integral_v<T>, uint64_t, T>;
-  return static_cast<T>(operation(static_cast<Ring>(a), static_cast<Ring>(b)));
-}
 
 template <class T>
 void write(const T* values, int64_t n, const Tensor& out, int64_t at) {

@@ -7,6 +7,8 @@
 #include <hwy/foreach_target.h>
 
 #include "graph/kernels/simd-inl.hpp"
+// It needs Highway itself to come first.
+#include <hwy/contrib/math/math-inl.h>
 
 HWY_BEFORE_NAMESPACE();
 namespace troupe::HWY_NAMESPACE {
@@ -14,6 +16,29 @@ namespace {
 
 using Code = std::span<const VectorCode::Instruction>;
 using Source = VectorCode::Source;
+
+/// Applies `exact` to the lanes of `x` that are not `in_range`, and takes the others from `y`.
+template <class Mask>
+HWY_INLINE Vec patch(Vec y, Mask in_range, Vec x, float (*exact)(float)) {
+  if (hn::AllTrue(Floats{}, in_range)) return y;
+  std::array<float, lanes> values;
+  store(x, values.data());
+  for (float& value : values) value = exact(value);
+  return hn::IfThenElse(in_range, y, load(values.data()));
+}
+
+/// These are too rare to be worth a copy for each vector of each block.
+HWY_NOINLINE Vec transcendental(Primitive primitive, Vec x) {
+  const Floats d;
+  const auto above = [&](float low) HWY_ATTR { return hn::And(x > splat(low), x < splat(1e38F)); };
+  const auto near = hn::Abs(x) < splat(1000);
+  switch (primitive) {
+    case Primitive::log: return patch(hn::Log(d, x), above(1e-37F), x, logf);
+    case Primitive::log1p: return patch(hn::Log1p(d, x), above(-0.5F), x, log1pf);
+    case Primitive::sin: return patch(hn::Sin(d, hn::IfThenElseZero(near, x)), near, x, sinf);
+    default: return patch(hn::Cos(d, hn::IfThenElseZero(near, x)), near, x, cosf);
+  }
+}
 
 /// Runs the code on `Width` vectors from element `at`. With a width of 1, only `n` lanes exist.
 template <size_t Width>
@@ -72,6 +97,12 @@ HWY_INLINE void run_block(Code code, const VectorCode::Input* inputs, float* out
       case Primitive::erf: TROUPE_MAP(error_function(a)); break;
       case Primitive::sigmoid: TROUPE_MAP(sigmoid(a)); break;
       case Primitive::gelu: TROUPE_MAP(gelu(a)); break;
+      case Primitive::log:
+      case Primitive::log1p:
+      case Primitive::sin:
+      case Primitive::cos:
+        map([&](Vec a, Vec) HWY_ATTR { return transcendental(step.primitive, a); });
+        break;
       case Primitive::floor: TROUPE_MAP(hn::Floor(a)); break;
       case Primitive::ceil: TROUPE_MAP(hn::Ceil(a)); break;
       case Primitive::round: TROUPE_MAP(hn::Round(a)); break;

@@ -8,12 +8,30 @@ namespace troupe {
 
 ValueId Expansion::add(std::string type, std::vector<ValueId> inputs, Attributes attributes,
                        std::shared_ptr<const Op> op) {
-  const ValueId output = graph_.add_value(graph_.values[source_.outputs[0]].name + "/" + type);
-  Node node{std::move(type), source_.label, std::move(inputs), {output}, std::move(attributes)};
+  return add_many(1, std::move(type), std::move(inputs), std::move(attributes), std::move(op))[0];
+}
+
+std::vector<ValueId> Expansion::add_many(size_t outputs, std::string type,
+                                         std::vector<ValueId> inputs, Attributes attributes,
+                                         std::shared_ptr<const Op> op) {
+  Node node{std::move(type), source_.label, std::move(inputs), {}, std::move(attributes)};
+  while (node.outputs.size() < outputs) {
+    node.outputs.push_back(
+        graph_.add_value(graph_.values[source_.outputs[0]].name + "/" + node.type));
+  }
   node.origin = source_.origin;
   node.op = op ? std::move(op) : make_op(node);
-  graph_.nodes.push_back(std::move(node));
-  return output;
+  if (const auto* nested = node.as<Composite>()) {
+    Expansion inner(graph_, node);
+    return nested->expand(inner);
+  }
+  return graph_.nodes.emplace_back(std::move(node)).outputs;
+}
+
+ValueId Expansion::integers(const Ints& values) { return constant(to_tensor(values)); }
+
+ValueId Expansion::like(double number, ValueId other) {
+  return add("CastLike", {constant(Tensor::scalar(number)), other});
 }
 
 ValueId Expansion::constant(const Tensor& tensor) {
@@ -92,8 +110,7 @@ Definition gemm(AttributeReader& attributes) {
 Definition instance_normalization(AttributeReader& attributes) {
   return [epsilon = attributes.real("epsilon", 1e-5F)](Expansion& e) -> Values {
     const auto reshape = [&](size_t i, const Ints& shape) {
-      return e.add("Reshape",
-                   {e.source().input(i), e.constant(Tensor::of({std::ssize(shape)}, shape))});
+      return e.add("Reshape", {e.source().input(i), e.integers(shape)});
     };
     const ValueId normal =
         e.add("LayerNormalization", {reshape(0, {0, 0, -1})}, Attributes{{"epsilon", epsilon}},
@@ -121,20 +138,53 @@ OpSpec reduce_sum_of(std::string_view name, const char* before, const char* afte
           }};
 }
 
+Definition compress(AttributeReader& attributes) {
+  return [axis = attributes.find<int64_t>("axis")](Expansion& e) -> Values {
+    const auto flat = [&](ValueId value) { return e.add("Reshape", {value, e.integers({-1})}); };
+    const ValueId x = e.source().input(0);
+    const ValueId kept = flat(e.add("NonZero", {flat(e.source().input(1))}));
+    return {e.add("Gather", {axis ? x : flat(x), kept}, Attributes{{"axis", axis.value_or(0)}})};
+  };
+}
+
+Definition center_crop_pad(AttributeReader& attributes) {
+  return [listed = attributes.find<Ints>("axes")](Expansion& e) -> Values {
+    const ValueId x = e.source().input(0);
+    const ValueId axes = listed ? e.integers(*listed) : no_value;
+    const ValueId shape = e.add("Shape", {x});
+    const ValueId growth = e.add("Sub", {e.add("CastLike", {e.source().input(1), shape}),
+                                         listed ? e.add("Gather", {shape, axes}) : shape});
+    const ValueId before = e.add("Div", {growth, e.integers({2})});
+    const ValueId pads =
+        e.add("Concat", {before, e.add("Sub", {growth, before})}, Attributes{{"axis", int64_t{0}}});
+    return {e.add("Pad", {x, pads, no_value, axes})};
+  };
+}
+
+Definition hardmax(AttributeReader& attributes) {
+  return [axis = attributes.integer("axis", -1)](Expansion& e) -> Values {
+    const ValueId x = e.source().input(0);
+    const ValueId best = e.add("ArgMax", {x}, Attributes{{"axis", axis}, {"keepdims", int64_t{0}}});
+    const ValueId depth = e.add("Gather", {e.add("Shape", {x}), e.integers({axis})});
+    return {e.add("OneHot", {best, depth, e.add("CastLike", {e.integers({0, 1}), x})},
+                  Attributes{{"axis", axis}})};
+  };
+}
+
+}  // namespace
+
 OpSpec composite(std::string_view name, size_t required_inputs, size_t max_inputs,
                  Values (*definition)(Expansion&)) {
   return spec<Composite>(name, required_inputs, max_inputs, 1, definition);
 }
 
 OpSpec composite(std::string_view name, size_t required_inputs, size_t max_inputs,
-                 Definition (*define)(AttributeReader&), size_t max_outputs = 1) {
+                 Definition (*define)(AttributeReader&), size_t max_outputs) {
   const auto make = [=](AttributeReader& a) {
     return std::make_shared<const Composite>(define(a));
   };
   return {name, required_inputs, max_inputs, make, max_outputs};
 }
-
-}  // namespace
 
 std::vector<OpSpec> composite_ops() {
   return {
@@ -145,6 +195,9 @@ std::vector<OpSpec> composite_ops() {
       composite("Max", 1, OpSpec::any, maximum),
       composite("Clip", 1, 3, clip),
       composite("Dropout", 1, 3, dropout, 2),
+      composite("Compress", 2, 2, compress),
+      composite("CenterCropPad", 2, 2, center_crop_pad),
+      composite("Hardmax", 1, 1, hardmax),
       composite("Gemm", 2, 3, gemm),
       composite("InstanceNormalization", 3, 3, instance_normalization),
       reduce_sum_of("ReduceL1", "Abs", nullptr),

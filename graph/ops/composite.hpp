@@ -2,7 +2,7 @@
 
 #include <functional>
 
-#include "graph/graph.hpp"
+#include "graph/ops/registry.hpp"
 
 namespace troupe {
 
@@ -13,6 +13,8 @@ class Expansion {
   Expansion(Graph& graph, const Node& source) : graph_(graph), source_(source) {}
 
   [[nodiscard]] const Node& source() const { return source_; }
+  /// Only what is declared: composites are written out before types are inferred.
+  [[nodiscard]] const Type& type(ValueId value) const { return graph_.type(value); }
   [[nodiscard]] const Constant* constant_input(size_t i) const {
     return graph_.constant(source_.input(i));
   }
@@ -20,7 +22,13 @@ class Expansion {
   /// The type and attributes must determine the operator, even where `op` is given.
   ValueId add(std::string type, std::vector<ValueId> inputs, Attributes attributes = {},
               std::shared_ptr<const Op> op = nullptr);
+  std::vector<ValueId> add_many(size_t outputs, std::string type, std::vector<ValueId> inputs,
+                                Attributes attributes = {}, std::shared_ptr<const Op> op = nullptr);
   ValueId constant(const Tensor& tensor);
+  /// A constant int64 vector.
+  ValueId integers(const Ints& values);
+  /// A scalar with the element type of `other`.
+  ValueId like(double number, ValueId other);
 
  private:
   Graph& graph_;
@@ -41,5 +49,11 @@ class Composite final : public Op {
  private:
   Definition definition_;
 };
+
+OpSpec composite(std::string_view name, size_t required_inputs, size_t max_inputs,
+                 std::vector<ValueId> (*definition)(Expansion&));
+/// For one with attributes.
+OpSpec composite(std::string_view name, size_t required_inputs, size_t max_inputs,
+                 Composite::Definition (*define)(AttributeReader&), size_t max_outputs = 1);
 
 }  // namespace troupe

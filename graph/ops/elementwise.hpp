@@ -14,6 +14,7 @@ class Elementwise final : public Operator {
   enum class Typing : uint8_t {
     numeric,     ///< All the same.
     floating,    ///< All the same, and floating.
+    integer,     ///< All the same, and integers.
     comparison,  ///< The inputs are the same, and the output is bool.
     logical,     ///< All bool.
     first,       ///< The output is like the first input.

@@ -1,23 +1,49 @@
 // Operators that pick elements by indices held in a tensor.
-#include <cstring>
+#include "graph/ops/indexing.hpp"
 
+#include "graph/kernels/copy.hpp"
 #include "graph/kernels/reduce.hpp"
 #include "graph/kernels/walk.hpp"
+#include "graph/kernels/wide.hpp"
 #include "graph/ops/registry.hpp"
 
 namespace troupe {
 namespace {
 
-/// Element `i` of `indices` as a position on an axis of `data`. Throws if it is out of range.
-int64_t index_at(const Tensor& indices, int64_t i, const Tensor& data, size_t axis) {
-  const int64_t index =
-      indices.dtype() == DType::int64 ? indices.data<int64_t>()[i] : indices.data<int32_t>()[i];
-  const int64_t size = data.shape()[axis];
-  if (index < -size || index >= size) {
-    fail("index {} (element {} of {}) is out of range for axis {} of {}", index, i,
-         describe(indices), axis, describe(data));
+/// Reads the second input as positions on axes of the first.
+class Indices {
+ public:
+  explicit Indices(const Invocation& call)
+      : call_(call), wide_(converted(call.in(1), DType::int64, call.memory)) {}
+
+  [[nodiscard]] const int64_t* data() const { return wide_.data<int64_t>(); }
+
+  /// Throws unless each `step`th index from `first` on is in range for `axis`.
+  void check(size_t axis, int64_t first = 0, int64_t step = 1) const {
+    const int64_t size = call_.in(0).shape()[axis];
+    for (int64_t i = first, end = wide_.count(); i < end; i += step) {
+      if (data()[i] >= -size && data()[i] < size) continue;
+      fail("index {} (element {} of {}) is out of range for axis {} of {}", data()[i], i,
+           describe(call_.in(1)), axis, describe(call_.in(0)));
+    }
   }
-  return index < 0 ? index + size : index;
+
+ private:
+  const Invocation& call_;
+  Tensor wide_;
+};
+
+int64_t from_front(int64_t index, int64_t size) { return index < 0 ? index + size : index; }
+
+void gather(const Invocation& call, const Parts& parts) {
+  const size_t bytes = static_cast<size_t>(parts.elements) * size_of(call.out().dtype());
+  const double ns = 1 + static_cast<double>(bytes) * 0.1;
+  call.workers.for_ranges(parts.positions.count(), ns, [&](int64_t first, int64_t last, Scratch&) {
+    with_size(bytes, [=, from = call.in(0).data(), to = call.out().data(),
+                      positions = parts.positions.data<int64_t>()](auto size) {
+      for (int64_t i = first; i < last; ++i) copy_item(to, i, from, positions[i], size);
+    });
+  });
 }
 
 struct Gather final : Operator {
@@ -27,7 +53,7 @@ struct Gather final : Operator {
       : Operator({.moved = {0}}), axis(attributes.integer("axis", 0)) {}
 
   void infer(Inference& in) const override {
-    in.require_numeric(0);
+    in.require_movable(0);
     in.require_index(1);
     const size_t picked = normalize_axis(axis, in.rank(0));
     Dims dims = in.dims(0);
@@ -39,23 +65,23 @@ struct Gather final : Operator {
 
   void run(const Invocation& call) const override {
     const Tensor& data = call.in(0);
-    const Tensor& indices = call.in(1);
     const size_t picked = normalize_axis(axis, data.rank());
-    const auto [outer, length, inner] = AroundAxis::of(data.shape(), picked, picked + 1);
-    const int64_t bytes = inner * static_cast<int64_t>(size_of(data.dtype()));
-    const int64_t count = indices.count();
-    const double ns = 10 + static_cast<double>(bytes) * 0.1;
-    call.workers.for_ranges(outer * count, ns, [&, size = length](auto first, auto last, auto&) {
-      int64_t slab = first / count;
-      int64_t i = first % count;
-      for (int64_t item = first; item < last; ++item) {
-        const int64_t row = slab * size + index_at(indices, i, data, picked);
-        std::copy_n(data.data() + row * bytes, bytes, call.out().data() + item * bytes);
-        if (++i == count) {
-          i = 0;
-          ++slab;
+    const Indices indices(call);
+    indices.check(picked);
+    const auto around = AroundAxis::of(data.shape(), picked, picked + 1);
+    const size_t bytes = static_cast<size_t>(around.inner) * size_of(data.dtype());
+    const int64_t count = call.in(1).count();
+    const double ns = 1 + static_cast<double>(bytes) * 0.1;
+    call.workers.for_ranges(around.outer * count, ns, [&](int64_t first, int64_t last, Scratch&) {
+      with_size(bytes, [=, from = data.data(), to = call.out().data(),
+                        index = indices.data()](auto size) {
+        int64_t slab = first / count * around.length;
+        for (int64_t item = first, i = first % count; item < last; i = 0, slab += around.length) {
+          for (const int64_t end = std::min(last, item + count - i); item < end; ++item, ++i) {
+            copy_item(to, item, from, slab + from_front(index[i], around.length), size);
+          }
         }
-      }
+      });
     });
   }
 };
@@ -66,40 +92,66 @@ struct GatherElements final : Operator {
   explicit GatherElements(AttributeReader& attributes) : axis(attributes.integer("axis", 0)) {}
 
   void infer(Inference& in) const override {
-    in.require_numeric(0);
-    in.require_index(1);
-    in.require_rank(1, in.rank(0), in.rank(0));
-    const size_t picked = normalize_axis(axis, in.rank(0));
-    for (size_t a = 0; a < in.rank(0); ++a) {
-      if (a != picked && differ(min(in.dims(0)[a], in.dims(1)[a]), in.dims(1)[a])) {
-        fail("the indices {} are larger than the data {}", to_string(in.dims(1)),
-             to_string(in.dims(0)));
-      }
-    }
+    check_element_indices(in, axis);
     in.output().dims = in.dims(1);
+  }
+
+  void run(const Invocation& call) const override { gather(call, indexed_elements(call, axis)); }
+};
+
+struct GatherND final : Operator {
+  int64_t batch_axes;
+
+  explicit GatherND(AttributeReader& attributes)
+      : batch_axes(attributes.integer("batch_dims", 0)) {}
+
+  void infer(Inference& in) const override {
+    in.output().dims = check_slice_indices(in, batch_axes);
     in.keep_rows_unless([&](size_t input, size_t rows) {
-      return input == 0 ? rows == picked || in.dims(1)[rows] != in.dims(0)[rows]
-                        : rows != picked && in.row_axes[0] != rows;
+      if (std::cmp_less(rows, batch_axes)) return in.row_axes[0] != in.row_axes[1];
+      return input == 0 || rows + 1 == in.rank(1);
     });
   }
 
   void run(const Invocation& call) const override {
-    const Tensor& data = call.in(0);
-    const Tensor& indices = call.in(1);
-    const size_t picked = normalize_axis(axis, data.rank());
-    const auto size = static_cast<int64_t>(size_of(data.dtype()));
-    Shape strides = data.strides();
-    const int64_t step = std::exchange(strides[picked], 0);
-    const Walk walk(indices.shape(), {&strides, 1});
-    const auto run = [&](const Walk::Offsets& at, int64_t first, int64_t n) {
-      for (int64_t i = 0; i < n; ++i) {
-        const int64_t from =
-            at[0] + i * walk.stride(0, 0) + index_at(indices, first + i, data, picked) * step;
-        std::copy_n(data.data() + from * size, size, call.out().data() + (first + i) * size);
+    gather(call, indexed_slices(call, batch_axes));
+  }
+};
+
+/// Reverses the start of each sequence of a batch, as far as its length.
+struct ReverseSequence final : Operator {
+  size_t batch_axis;
+
+  explicit ReverseSequence(AttributeReader& attributes)
+      : Operator({.tiled = false}), batch_axis(attributes.flag("batch_axis", true) ? 1 : 0) {
+    if (attributes.flag("time_axis") != (batch_axis == 0)) fail("batch_axis and time_axis are one");
+  }
+
+  void infer(Inference& in) const override {
+    in.require_movable(0);
+    in.require_index(1);
+    in.require_rank(0, 2);
+    in.require_dims(1, {in.dims(0)[batch_axis]});
+    in.output().dims = in.dims(0);
+    in.keep_rows_unless(
+        [&](size_t input, size_t rows) { return input == 0 && rows != batch_axis; });
+  }
+
+  void run(const Invocation& call) const override {
+    const Tensor& x = call.in(0);
+    const Shape strides = strides_of({x.shape()[0], x.shape()[1]});
+    const int64_t steps = x.shape()[1 - batch_axis];
+    const size_t bytes = static_cast<size_t>(x.shape().count(2)) * size_of(x.dtype());
+    int64_t start = 0;
+    for (const int64_t length : call.in(1).to_vector<int64_t>()) {
+      if (length < 0 || length > steps)
+        fail("a length is {}, but there are {} steps", length, steps);
+      for (int64_t t = 0; t < steps; ++t) {
+        copy_item(call.out().data(), start + t * strides[1 - batch_axis], x.data(),
+                  start + (t < length ? length - 1 - t : t) * strides[1 - batch_axis], bytes);
       }
-    };
-    call.workers.for_ranges(walk.count(), 5,
-                            [&](auto first, auto last, auto&) { walk.for_runs(first, last, run); });
+      start += strides[batch_axis];
+    }
   }
 };
 
@@ -108,36 +160,121 @@ struct NonZero final : Operator {
 
   void infer(Inference& in) const override {
     in.output().dtype = DType::int64;
-    in.require_numeric(0);
+    in.require_comparable(0);
     in.output().dims = Dims{static_cast<int64_t>(in.rank(0)), Dim::size()};
   }
 
   void run(const Invocation& call) const override {
     const Tensor& x = call.in(0);
-    const Tensor flags = call.memory.tensor(DType::boolean, x.shape());
-    convert(x.dtype(), x.data(), DType::boolean, flags.data(), static_cast<size_t>(x.count()));
+    const Tensor flags = converted(x, DType::boolean, call.memory);
     const auto* set = flags.data<uint8_t>();
     const int64_t found = x.count() - std::count(set, set + x.count(), 0);
     const auto rank = static_cast<int64_t>(x.rank());
     call.outputs[0] = call.memory.tensor(DType::int64, {rank, found});
+    if (rank == 0 || found == 0) return;
     auto* column = call.out().data<int64_t>();
-    for (int64_t i = 0; i < x.count() && rank > 0; ++i) {
-      if (set[i] == 0) continue;
-      int64_t rest = i;
-      for (size_t axis = x.rank(); axis-- > 0; rest /= x.shape()[axis]) {
-        column[static_cast<int64_t>(axis) * found] = rest % x.shape()[axis];
+    const int64_t width = x.shape().back();
+    for (int64_t row = 0, rows = x.count() / width; row < rows; ++row, set += width) {
+      int64_t* last = column + (rank - 1) * found;
+      int64_t n = 0;
+      for (int64_t i = 0; i < width; ++i) {
+        if (set[i] != 0) last[n++] = i;
       }
-      ++column;
+      int64_t rest = row;
+      for (size_t axis = x.rank() - 1; n != 0 && axis-- > 0; rest /= x.shape()[axis]) {
+        std::fill_n(column + static_cast<int64_t>(axis) * found, n, rest % x.shape()[axis]);
+      }
+      column += n;
     }
   }
 };
 
 }  // namespace
 
+void check_element_indices(Inference& in, int64_t axis) {
+  in.require_movable(0);
+  in.require_index(1);
+  in.require_rank(1, in.rank(0), in.rank(0));
+  const size_t picked = normalize_axis(axis, in.rank(0));
+  for (size_t a = 0; a < in.rank(0); ++a) {
+    if (a != picked && differ(min(in.dims(0)[a], in.dims(1)[a]), in.dims(1)[a])) {
+      fail("the indices {} are larger than the data {}", to_string(in.dims(1)),
+           to_string(in.dims(0)));
+    }
+  }
+  in.keep_rows_unless([&](size_t input, size_t rows) {
+    return input == 0 ? rows == picked || in.dims(1)[rows] != in.dims(0)[rows]
+                      : rows != picked && in.row_axes[0] != rows;
+  });
+}
+
+Parts indexed_elements(const Invocation& call, int64_t axis) {
+  const Tensor& data = call.in(0);
+  const size_t picked = normalize_axis(axis, data.rank());
+  const Indices indices(call);
+  indices.check(picked);
+  Shape strides = data.strides();
+  const int64_t step = std::exchange(strides[picked], 0);
+  const Walk walk(call.in(1).shape(), {&strides, 1});
+  const Tensor positions = call.memory.tensor(DType::int64, call.in(1).shape());
+  const auto run = [&](const Walk::Offsets& at, int64_t first, int64_t n) {
+    const int64_t start = at[0];
+    const int64_t along = walk.stride(0, 0);
+    const int64_t across = step;
+    const int64_t size = data.shape()[picked];
+    for (int64_t i = 0; i < n; ++i) {
+      positions.data<int64_t>()[first + i] =
+          start + i * along + from_front(indices.data()[first + i], size) * across;
+    }
+  };
+  call.workers.for_ranges(walk.count(), 1,
+                          [&](auto first, auto last, auto&) { walk.for_runs(first, last, run); });
+  return {positions, 1};
+}
+
+Dims check_slice_indices(const Inference& in, int64_t batch_axes) {
+  in.require_movable(0);
+  in.require_index(1);
+  const Dims& data = in.dims(0);
+  Dims dims = in.dims(1);
+  if (!dims.empty() && !dims.back().is_number()) throw Inference::NotKnownYet{};
+  if (batch_axes < 0 || batch_axes >= std::ssize(dims) ||
+      dims.back().number() > std::ssize(data) - batch_axes ||
+      !std::equal(dims.begin(), dims.begin() + batch_axes, data.begin(), std::not_fn(differ))) {
+    fail("the indices {} do not fit the data {}", to_string(dims), to_string(data));
+  }
+  const int64_t indexed = batch_axes + dims.back().number();
+  dims.pop_back();
+  dims.insert(dims.end(), data.begin() + indexed, data.end());
+  return dims;
+}
+
+Parts indexed_slices(const Invocation& call, int64_t batch_axes) {
+  const Shape& data = call.in(0).shape();
+  const Shape& shape = call.in(1).shape();
+  const auto first = static_cast<size_t>(batch_axes);
+  const size_t last = first + static_cast<size_t>(shape.back());
+  const Indices indices(call);
+  for (size_t axis = first; axis < last; ++axis) {
+    indices.check(axis, static_cast<int64_t>(axis - first), shape.back());
+  }
+  const Tensor positions = call.memory.tensor(DType::int64, {shape.count(0, shape.size() - 1)});
+  const int64_t each = shape.count(first, shape.size() - 1);
+  const int64_t* index = indices.data();
+  for (int64_t i = 0, count = positions.count(); i < count; ++i) {
+    int64_t position = first == 0 ? 0 : i / each;
+    for (size_t axis = first; axis < last; ++axis) {
+      position = position * data[axis] + from_front(*index++, data[axis]);
+    }
+    positions.data<int64_t>()[i] = position;
+  }
+  return {positions, data.count(last)};
+}
+
 std::vector<OpSpec> indexing_ops() {
   return {
-      spec<Gather>("Gather", 2, 2),
-      spec<GatherElements>("GatherElements", 2, 2),
+      spec<Gather>("Gather", 2, 2),     spec<GatherElements>("GatherElements", 2, 2),
+      spec<GatherND>("GatherND", 2, 2), spec<ReverseSequence>("ReverseSequence", 2, 2),
       spec<NonZero>("NonZero", 1, 1),
   };
 }

@@ -18,7 +18,7 @@ Ints Transpose::order(size_t rank) const {
 }
 
 void Transpose::infer(Inference& in) const {
-  in.require_numeric(0);
+  in.require_movable(0);
   Dims dims;
   for (const int64_t axis : order(in.rank(0)))
     dims.push_back(in.dims(0)[static_cast<size_t>(axis)]);
@@ -31,7 +31,7 @@ void Transpose::run(const Invocation& call) const {
 }
 
 void Concat::infer(Inference& in) const {
-  in.require_numeric(0);
+  in.require_movable(0);
   Dims dims = in.dims(0);
   const size_t joined = axis(dims.size());
   for (size_t i = 1; i < in.inputs(); ++i) {
@@ -92,12 +92,12 @@ struct Split final : Operator {
   int64_t axis;
 
   explicit Split(AttributeReader& attributes)
-      : Operator({.shape_inputs = {1}}), axis(attributes.integer("axis", 0)) {
+      : Operator({.shape_inputs = {1}, .keeps_layout = true}), axis(attributes.integer("axis", 0)) {
     attributes.integer("num_outputs", 0);  // The node's outputs say as much.
   }
 
   void infer(Inference& in) const override {
-    in.require_numeric(0);
+    in.require_movable(0);
     const size_t cut = normalize_axis(axis, in.rank(0));
     const Dim whole = in.dims(0)[cut];
     const auto parts = std::ssize(in.outputs);
@@ -113,6 +113,7 @@ struct Split final : Operator {
     }
     for (size_t i = 0; i < sizes.size(); ++i) {
       in.output(i).dims.emplace(in.dims(0))[cut] = sizes[i].is_size() ? sizes[i] : Dim::size();
+      in.output(i).layout = in.input(0).layout;
     }
     in.keep_rows_unless([&](size_t input, size_t rows) { return input != 0 || rows == cut; });
   }
@@ -123,15 +124,14 @@ struct Split final : Operator {
     int64_t offset = 0;
     for (const Value& output : call.outputs) {
       const Tensor& part = output.tensor();
-      copy_strided(part.shape(), {call.in(0), strides, offset}, {part, part.strides()},
-                   call.workers);
+      copy_out({call.in(0), strides, offset}, part, call.workers);
       offset += part.shape()[cut] * strides[cut];
     }
   }
 };
 
 struct Slice final : Operator {
-  Slice() : Operator({.shape_inputs = {1, 2, 3, 4}, .moved = {0}}) {}
+  Slice() : Operator({.shape_inputs = {1, 2, 3, 4}, .moved = {0}, .keeps_layout = true}) {}
 
   /// Where an index lands on an axis of `size`, when stepping forward or backward.
   static Dim position(const Dim& index, const Dim& size, bool forward, bool is_end) {
@@ -150,8 +150,10 @@ struct Slice final : Operator {
   }
 
   void infer(Inference& in) const override {
-    in.require_numeric(0);
+    in.require_movable(0);
     Dims dims = in.dims(0);
+    in.output().dims = unknown_sizes(dims.size());
+    in.output().layout = in.input(0).layout;
     const Dims starts = in.integers(1);
     const Dims ends = in.integers(2);
     const Ints axes = in.has(3) ? in.numbers(3) : default_axes(starts.size());
@@ -192,7 +194,7 @@ struct Slice final : Operator {
           position(starts[i], x.shape()[axis], steps[i] > 0, false).number() * from.strides[axis];
       if (call.out().shape()[axis] > 1) from.strides[axis] *= steps[i];
     }
-    copy_strided(call.out().shape(), from, {call.out(), call.out().strides()}, call.workers);
+    copy_out(from, call.out(), call.workers);
   }
 };
 
@@ -200,7 +202,7 @@ struct Expand final : Operator {
   Expand() : Operator({.shape_inputs = {1}, .moved = {0}, .sized_by_batch = true}) {}
 
   void infer(Inference& in) const override {
-    in.require_numeric(0);
+    in.require_movable(0);
     in.output().dims = broadcast(in.dims(0), in.sizes(1));
     in.keep_rows_unless([](size_t input, size_t) { return input != 0; });
   }
@@ -212,7 +214,7 @@ struct Tile final : Operator {
   Tile() : Operator({.shape_inputs = {1}, .moved = {0}, .sized_by_batch = true}) {}
 
   void infer(Inference& in) const override {
-    in.require_numeric(0);
+    in.require_movable(0);
     const Dims repeats = in.sizes(1);
     Dims dims = in.dims(0);
     if (repeats.size() != dims.size()) {
@@ -238,7 +240,7 @@ struct Pad final : Operator {
   enum class Mode : uint8_t { constant, edge, reflect, wrap } mode;
 
   explicit Pad(AttributeReader& attributes)
-      : Operator({.shape_inputs = {1, 3}}),
+      : Operator({.shape_inputs = {1, 3}, .keeps_layout = true}),
         mode(attributes.choice<Mode>("mode", {"constant", "edge", "reflect", "wrap"})) {}
 
   /// The padding before each axis, followed by that after each.
@@ -257,10 +259,12 @@ struct Pad final : Operator {
   }
 
   void infer(Inference& in) const override {
-    in.require_numeric(0);
+    in.require_movable(0);
     if (in.has(2)) in.require_same_dtype(0, 2);
     Dims dims = in.dims(0);
     const size_t rank = dims.size();
+    in.output().dims = unknown_sizes(rank);
+    in.output().layout = in.input(0).layout;
     const Dims pads =
         spread(in.integers(1), in.has(3) ? in.numbers(3) : std::optional<Ints>(), rank);
     for (size_t axis = 0; axis < rank; ++axis) {

@@ -95,7 +95,8 @@ struct ArgExtreme final : Operator {
       fail("axis {} of {} is empty", axis, to_string(in.dims(0)));
     }
     in.output().dims = reduced_dims(in.dims(0), axis_flags({axis}, in.rank(0)), keep_dims);
-    in.keep_rows();
+    in.keep_rows_unless(
+        [&](size_t, size_t rows) { return rows == normalize_axis(axis, in.rank(0)); });
   }
 
   void run(const Invocation& call) const override {

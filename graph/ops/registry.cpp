@@ -2,28 +2,35 @@
 
 #include <fmt/format.h>
 
-#include <map>
+#include <algorithm>
 
 namespace troupe {
 
-const OpSpec* find_op(std::string_view type) {
+std::span<const OpSpec> all_ops() {
   static const auto specs = [] {
-    std::map<std::string_view, OpSpec> all;
+    std::vector<OpSpec> all;
     for (const auto family :
-         {composite_ops, control_ops, elementwise_ops, extension_ops, generator_ops, indexing_ops,
-          matmul_ops, movement_ops, normalization_ops, reduction_ops, sequence_ops, shape_ops,
-          window_ops}) {
-      for (const OpSpec& spec : family()) all.emplace(spec.name, spec);
+         {algebra_ops, composite_ops, control_ops, elementwise_ops, extension_ops, generator_ops,
+          indexing_ops, matmul_ops, movement_ops, normalization_ops, reduction_ops, resize_ops,
+          scatter_ops, sequence_ops, shape_ops, sorting_ops, window_ops}) {
+      std::ranges::move(family(), std::back_inserter(all));
     }
+    std::ranges::sort(all, {}, [](const OpSpec& s) { return std::pair(s.name, s.max_outputs); });
     return all;
   }();
-  const auto found = specs.find(type);
-  return found == specs.end() ? nullptr : &found->second;
+  return specs;
+}
+
+const OpSpec* find_op(std::string_view type) {
+  const auto found = std::ranges::equal_range(all_ops(), type, {}, &OpSpec::name);
+  return found.empty() ? nullptr : &found.front();
 }
 
 std::shared_ptr<const Op> make_op(const Node& node) {
-  const OpSpec* spec = find_op(node.type);
-  if (spec == nullptr) unsupported("operator {} is not supported", node.type);
+  const auto found = std::ranges::equal_range(all_ops(), node.type, {}, &OpSpec::name);
+  if (found.empty()) unsupported("operator {} is not supported", node.type);
+  const OpSpec* spec =
+      node.outputs.size() <= found.front().max_outputs ? &found.front() : &found.back();
   const size_t inputs = node.inputs.size() - node.captures;
   if (inputs > spec->max_inputs) {
     fail("it has {} inputs, but takes at most {}", inputs, spec->max_inputs);

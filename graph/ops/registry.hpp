@@ -34,6 +34,7 @@ OpSpec spec(std::string_view name, size_t required_inputs, size_t max_inputs,
   return {name, required_inputs, max_inputs, make, max_outputs};
 }
 
+std::vector<OpSpec> algebra_ops();
 std::vector<OpSpec> composite_ops();
 std::vector<OpSpec> control_ops();
 std::vector<OpSpec> elementwise_ops();
@@ -43,10 +44,23 @@ std::vector<OpSpec> indexing_ops();
 std::vector<OpSpec> matmul_ops();
 std::vector<OpSpec> movement_ops();
 std::vector<OpSpec> normalization_ops();
+std::vector<OpSpec> random_ops();
+std::vector<OpSpec> recurrent_ops();
 std::vector<OpSpec> reduction_ops();
+std::vector<OpSpec> resize_ops();
+std::vector<OpSpec> sampling_ops();
+std::vector<OpSpec> scatter_ops();
 std::vector<OpSpec> sequence_ops();
 std::vector<OpSpec> shape_ops();
+std::vector<OpSpec> signal_ops();
+std::vector<OpSpec> sorting_ops();
+std::vector<OpSpec> statistics_ops();
+std::vector<OpSpec> string_ops();
+std::vector<OpSpec> unfolding_ops();
 std::vector<OpSpec> window_ops();
+
+/// Every spec, by name. An operator may have a second one, for nodes that ask for more outputs.
+std::span<const OpSpec> all_ops();
 
 /// Null if there is no such operator.
 const OpSpec* find_op(std::string_view type);

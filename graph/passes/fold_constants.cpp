@@ -1,4 +1,5 @@
 // Transpose(constant)   =>   constant
+#include "graph/kernels/wide.hpp"
 #include "graph/passes/editor.hpp"
 #include "graph/passes/passes.hpp"
 
@@ -17,6 +18,7 @@ std::vector<Value> evaluate_constants(const Operator& op, const Constants& input
 
 /// Folds a node whose inputs are all constants. `growth` is what folding has added so far.
 bool fold(Graph& graph, const Node& node, size_t& growth) {
+  if (node.type == "DequantizeLinear") return false;  // Integer products want the int8 weights.
   const auto op = std::dynamic_pointer_cast<const Operator>(node.op);
   if (!op || op->traits().dynamic) return false;
   Constants inputs;
@@ -32,13 +34,16 @@ bool fold(Graph& graph, const Node& node, size_t& growth) {
   if (!apply_rule(*op, in)) return false;
   size_t bytes = 0;
   for (const Type& type : in.outputs) bytes += byte_size(type.dtype, type.shape());
-  const size_t added = bytes - std::min(bytes, read_bytes);
+  // Half-precision weights are converted once, whatever their size.
+  const bool widens =
+      node.type == "Cast" && in.output().dtype == DType::float32 && is_half(types[0]->dtype);
+  const size_t added = widens ? 0 : bytes - std::min(bytes, read_bytes);
   if (added > limits::folded_growth_bytes || growth + added > limits::folded_total_bytes)
     return false;
   growth += added;
 
-  // A weight that is only rearranged stays in its file until it is packed.
-  const bool lazy = op->traits().moved.contains(0) && inputs.size() == 1 &&
+  // A weight that is only rearranged or widened stays in its file until it is packed.
+  const bool lazy = (widens || op->traits().moved.contains(0)) && inputs.size() == 1 &&
                     graph.constant(node.inputs[0])->file_range() != nullptr;
   if (lazy) {
     graph.set_constant(node.outputs[0],

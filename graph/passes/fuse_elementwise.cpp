@@ -59,13 +59,13 @@ class Group {
     Node node{.type = members_.size() > 1 ? "Elementwise" : members_[0].first->type};
     Formula whole;
     std::map<ValueId, uint8_t> terms;
-    for (const auto& [value, count] : reads_) {
-      terms[value] = whole.add({Primitive::input, {static_cast<uint8_t>(node.inputs.size())}});
-      node.inputs.push_back(value);
-    }
     for (const auto& [member, formula] : std::views::reverse(members_)) {
       std::vector<uint8_t> arguments;
       for (const ValueId input : member->inputs) {
+        if (!is_inlined(input, *member) && !terms.contains(input)) {
+          terms[input] = whole.add({Primitive::input, {static_cast<uint8_t>(node.inputs.size())}});
+          node.inputs.push_back(input);
+        }
         arguments.push_back(
             is_inlined(input, *member)
                 ? whole.add({Primitive::constant, {}, editor_.scalar(input).value_or(0)})

@@ -152,11 +152,14 @@ std::vector<Error> infer_types(Graph& graph) {
   for (Node& node : graph.nodes) {
     const auto inputs = graph.input_types(node);
     Inference in(inputs, node.outputs.size());
+    in.adaptable = true;
     in.subgraphs = [&](size_t index, std::vector<Type> types) {
       return infer_subgraph(graph, node, index, std::move(types));
     };
     try {
-      if (apply_rule(*node.op, in)) follow_elements(node, inputs, in.outputs);
+      if (apply_rule(*node.op, in) && in.adaptation == Inference::Adaptation::none) {
+        follow_elements(node, inputs, in.outputs);
+      }
     } catch (const Error& error) {
       problems.push_back(error.within(node.full_label()));
       std::ranges::fill(in.outputs, Type{});

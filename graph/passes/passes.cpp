@@ -7,8 +7,9 @@ std::vector<Error> clean_up(Graph& graph) {
   constexpr int max_rounds = 8;
   std::vector<Error> problems = infer_types(graph);
   for (int round = 0; round < max_rounds; ++round) {
+    const bool adapted = adapt_types(graph);
     const bool folded = fold_constants(graph);
-    if (!inline_branches(graph) && !folded) break;
+    if (!inline_branches(graph) && !folded && !adapted) break;
     problems = infer_types(graph);
   }
   simplify(graph);

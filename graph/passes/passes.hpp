@@ -13,7 +13,8 @@ void expand_composites(Graph& graph);
 /// certain to fail. Those in subgraphs are left out, as a subgraph may never run.
 std::vector<Error> infer_types(Graph& graph);
 
-/// These two say whether inferring types again could show more.
+/// These three say whether inferring types again could show more.
+bool adapt_types(Graph& graph);
 bool fold_constants(Graph& graph);
 bool inline_branches(Graph& graph);
 

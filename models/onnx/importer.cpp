@@ -247,9 +247,9 @@ Graph import_model(const onnx::ModelProto& model, const std::string& name, Tenso
   for (const auto& opset : model.opset_import()) {
     if (is_standard(opset.domain())) context.opset = opset.version();
   }
-  if (context.opset < oldest_opset || context.opset > newest_opset) {
-    unsupported("{}: it uses opset {}, but Troupe reads opsets {} to {}", name, context.opset,
-                oldest_opset, newest_opset);
+  if (context.opset > newest_opset) {
+    unsupported("{}: it uses opset {}, but Troupe reads opsets up to {}", name, context.opset,
+                newest_opset);
   }
   GraphImporter importer(context, model.graph(), nullptr);
   throw_if_any(context.problems.errors(name));

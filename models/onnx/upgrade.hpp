@@ -4,7 +4,6 @@
 
 namespace troupe {
 
-inline constexpr int64_t oldest_opset = 7;
 inline constexpr int64_t newest_opset = 19;
 
 /// Returns nodes that mean in opset 19 what `node` means in `opset`, without their operators. The

@@ -37,7 +37,7 @@ TEST_CASE("a malformed graph is refused by name", "[onnx]") {
                       Contains(message));
   }
   CHECK_THROWS_WITH(model_of(adder, {}, 20),
-                    Contains("it uses opset 20, but Troupe reads opsets 7 to 19"));
+                    Contains("it uses opset 20, but Troupe reads opsets up to 19"));
 }
 
 TEST_CASE("nodes may be out of order, and old Softmax takes whole rows", "[onnx]") {

@@ -1,0 +1,162 @@
+// Strings as numbers: written out and parsed, or standing behind codes.
+#include "graph/ops/strings.hpp"
+
+#include <charconv>
+#include <numeric>
+
+#include "graph/graph.hpp"
+#include "graph/kernels/wide.hpp"
+
+namespace troupe {
+namespace {
+
+template <class T>
+std::string to_text(T number) {
+  if constexpr (std::is_floating_point_v<T>) {
+    if (std::isnan(number)) return "NaN";
+    if (std::isinf(number)) return number > 0 ? "INF" : "-INF";
+  }
+  return fmt::format("{}", number);
+}
+
+template <class T>
+std::optional<T> parse(std::string_view text) {
+  constexpr std::string_view blank = " \t\r\n";
+  text.remove_prefix(std::min(text.find_first_not_of(blank), text.size()));
+  text = text.substr(0, text.find_last_not_of(blank) + 1);
+  if (text.starts_with('+')) text.remove_prefix(1);
+  T number{};
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
+  if (error != std::errc() || end != text.data() + text.size()) return std::nullopt;
+  return number;
+}
+
+Tensor from_text(const Tensor& from, DType to, Allocator& memory) {
+  Tensor result = memory.tensor(to, from.shape());
+  for (int64_t i = 0; i < from.count(); ++i) {
+    const std::string_view text = from.string_at(i);
+    const auto store = [&]<class T>(std::optional<T> number) {
+      if (!number) return false;
+      convert(dtype_of<T>, &*number, to, result.data() + static_cast<size_t>(i) * size_of(to), 1);
+      return true;
+    };
+    // A double cannot hold every integer.
+    if (is_integer(to) && (store(parse<int64_t>(text)) || store(parse<uint64_t>(text)))) continue;
+    if (!store(parse<double>(text))) fail("element {}, \"{:.40}\", is not a number", i, text);
+  }
+  return result;
+}
+
+struct TextCast final : Operator {
+  DType to;
+
+  explicit TextCast(DType dtype) : Operator({.dynamic = true, .tiled = false}), to(dtype) {}
+
+  void infer(Inference& in) const override {
+    in.output().dtype = to;
+    in.output().dims = in.dims(0);
+    in.keep_rows();
+  }
+
+  void run(const Invocation& call) const override {
+    call.outputs[0] = cast_with_text(call.in(0), to, call.memory);
+  }
+};
+
+class OnStringCodes final : public Operator {
+ public:
+  OnStringCodes(std::shared_ptr<const Operator> op, bool ranked, std::vector<bool> textual)
+      : Operator({.shape_inputs = op->traits().shape_inputs,
+                  .dynamic = true,
+                  .tiled = false,
+                  .sized_by_batch = op->traits().sized_by_batch}),
+        op_(std::move(op)),
+        ranked_(ranked),
+        textual_(std::move(textual)) {}
+
+  void infer(Inference& in) const override {
+    in.adaptable = true;
+    const bool finished = apply_rule(*op_, in);
+    in.adaptation = Inference::Adaptation::none;
+    if (!finished) throw Inference::NotKnownYet{};
+  }
+
+  void run(const Invocation& call) const override {
+    std::vector<Value> values(call.inputs.size());
+    const std::vector<std::string_view> table = encode(call, values);
+    std::vector<Type> types(values.size());
+    std::vector<const Type*> given_types(values.size());
+    std::vector<const Value*> given(values.size());
+    for (size_t i = 0; i < values.size(); ++i) {
+      if (!call.has(i)) continue;
+      given[i] = &values[i];
+      given_types[i] = &(types[i] = Type::holding(values[i].tensor()));
+    }
+    Inference in(given_types, call.outputs.size());
+    apply_rule(*op_, in);
+    for (size_t i = 0; i < call.outputs.size() && !op_->traits().dynamic; ++i) {
+      call.outputs[i] = call.memory.tensor(in.output(i).dtype, in.output(i).shape());
+    }
+    invoke(*op_, {given, call.outputs, call.workers, call.memory});
+
+    for (size_t i = 0; i < call.outputs.size(); ++i) {
+      if (!textual_[i]) continue;
+      std::vector<std::string_view> strings;
+      for (const int64_t code : call.out(i).elements<int64_t>()) {
+        strings.push_back(table.at(static_cast<size_t>(code)));
+      }
+      call.outputs[i] = call.memory.strings(call.out(i).shape(), strings);
+    }
+  }
+
+ private:
+  /// Fills `values` with the inputs, as codes where they are strings, and returns the strings by
+  /// code.
+  std::vector<std::string_view> encode(const Invocation& call, std::vector<Value>& values) const {
+    std::vector<std::string_view> table{""};
+    std::vector<std::span<int64_t>> coded;
+    for (size_t i = 0; i < values.size(); ++i) {
+      if (call.has(i)) values[i] = call.value(i);
+      if (!call.has(i) || call.in(i).dtype() != DType::string) continue;
+      values[i] = call.memory.tensor(DType::int64, call.in(i).shape());
+      const auto codes = coded.emplace_back(values[i].tensor().elements<int64_t>());
+      std::iota(codes.begin(), codes.end(), std::ssize(table));
+      for (int64_t j = 0; j < std::ssize(codes); ++j) table.push_back(call.in(i).string_at(j));
+    }
+    if (!ranked_) return table;
+    std::vector<std::string_view> sorted = table;
+    std::ranges::sort(sorted);
+    for (int64_t& code : std::views::join(coded)) {
+      code = std::ranges::lower_bound(sorted, table[static_cast<size_t>(code)]) - sorted.begin();
+    }
+    return sorted;
+  }
+
+  std::shared_ptr<const Operator> op_;
+  bool ranked_;
+  std::vector<bool> textual_;
+};
+
+}  // namespace
+
+Tensor cast_with_text(const Tensor& from, DType to, Allocator& memory) {
+  if (from.dtype() == to) return from;
+  if (from.dtype() == DType::string) return from_text(from, to, memory);
+  if (to != DType::string) return converted(from, to, memory);
+  std::vector<std::string> strings;
+  with_elements(from, memory, [&](const auto* numbers) {
+    for (int64_t i = 0; i < from.count(); ++i) strings.push_back(to_text(numbers[i]));
+  });
+  return memory.strings(from.shape(),
+                        std::vector<std::string_view>(strings.begin(), strings.end()));
+}
+
+std::shared_ptr<const Op> make_text_cast(DType to) { return std::make_shared<const TextCast>(to); }
+
+std::shared_ptr<const Op> on_string_codes(std::shared_ptr<const Operator> op,
+                                          Inference::Adaptation codes, std::vector<bool> textual) {
+  return std::make_shared<const OnStringCodes>(
+      std::move(op), codes == Inference::Adaptation::to_ranks, std::move(textual));
+}
+
+}  // namespace troupe
