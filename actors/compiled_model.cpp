@@ -2,7 +2,10 @@
 
 #include <fmt/format.h>
 
+#include <unordered_map>
+
 #include "actors/runtime.hpp"
+#include "graph/parts.hpp"
 #include "graph/passes/passes.hpp"
 #include "graph/rows.hpp"
 
@@ -24,7 +27,24 @@ std::vector<Port> outputs_of(const Graph& graph) {
   return ports;
 }
 
+/// Pairs each axis with the first that has the same symbol.
+std::vector<std::array<InputAxis, 2>> find_equal_sizes(const std::vector<Port>& inputs,
+                                                       const std::vector<bool>& needed) {
+  std::vector<std::array<InputAxis, 2>> pairs;
+  std::unordered_map<uint64_t, InputAxis> firsts;
+  for (size_t input = 0; input < inputs.size(); ++input) {
+    if (!needed[input]) continue;
+    for (size_t axis = 0; const Dim& dim : inputs[input].type.dims.value_or(Dims{})) {
+      const InputAxis place{input, axis++};
+      const auto [first, added] = firsts.try_emplace(dim.hash(), place);
+      if (!added && !dim.is_number()) pairs.push_back({first->second, place});
+    }
+  }
+  return pairs;
+}
+
 Graph optimized(Graph graph, bool fuse) {
+  if (graph.splits_batches) split_batches(graph);
   optimize(graph, fuse);
   return graph;
 }
@@ -35,6 +55,8 @@ CompiledModel::CompiledModel(Runtime& runtime, Graph graph)
     : name(graph.name),
       inputs(inputs_of(graph)),
       outputs(std::make_shared<const std::vector<Port>>(outputs_of(graph))),
+      needed(inputs_in_use(graph)),
+      equal_sizes(find_equal_sizes(inputs, needed)),
       row_mixer(find_row_mixer(graph)),
       weights(runtime.arena()),
       program(optimized(std::move(graph), runtime.options().fuse),
@@ -57,10 +79,18 @@ std::vector<Value> CompiledModel::arrange(std::vector<Input> given) const {
   }
   for (size_t i = 0; i < inputs.size(); ++i) {
     const auto& [input, type] = inputs[i];
-    if (type.admits(values[i])) continue;
+    if (type.admits(values[i]) || (!needed[i] && values[i].kind() == Value::Kind::none)) continue;
     if (values[i].kind() == Value::Kind::none)
       fail("input \"{}\", {}, is missing", input, describe(type));
     fail("input \"{}\" is {}, but must be {}", input, describe(values[i]), describe(type));
+  }
+  for (const auto& [a, b] : equal_sizes) {
+    const Tensor& first = values[a.input].tensor();
+    const Tensor& second = values[b.input].tensor();
+    if (first.shape()[a.axis] == second.shape()[b.axis]) continue;
+    fail(R"(input "{}" is {} and input "{}" is {}, so they disagree on the size "{}")",
+         inputs[a.input].name, describe(first), inputs[b.input].name, describe(second),
+         to_string(inputs[a.input].type.dims->at(a.axis)));
   }
   return values;
 }

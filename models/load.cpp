@@ -1,29 +1,15 @@
 #include "models/load.hpp"
 
-#include <fstream>
-
-#include "models/onnx/importer.hpp"
-#include "models/onnx/model_file.hpp"
-#include "models/onnx/tensors.hpp"
+#include "models/onnx/read.hpp"
+#include "models/pipeline/pipeline.hpp"
 
 namespace troupe {
 
 Model load(const std::filesystem::path& path) {
-  TensorReader tensors(path);
-  const onnx::ModelProto model = read_model_file(path);
-  return Model(std::make_shared<const Graph>(import_model(model, path.string(), tensors)));
+  if (is_pipeline(path)) return load_pipeline(path);
+  return Model(std::make_shared<const Graph>(read_onnx(path)));
 }
 
-Tensor load_onnx_tensor(const std::filesystem::path& path) {
-  TensorReader tensors(path);
-  std::ifstream stream(path, std::ios::binary);
-  try {
-    onnx::TensorProto tensor;
-    if (!tensor.ParseFromIstream(&stream)) fail("it is not an ONNX tensor");
-    return tensors.read(tensor).read();
-  } catch (const Error& error) {
-    throw error.within(path.string());
-  }
-}
+Tensor load_onnx_tensor(const std::filesystem::path& path) { return read_onnx_tensor(path); }
 
 }  // namespace troupe

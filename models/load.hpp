@@ -7,8 +7,8 @@
 
 namespace troupe {
 
-/// Reads the structure of an ONNX file. The file, and any external data, must stay as they are
-/// until the model is compiled. Throws `Error`, listing everything that Troupe cannot run.
+/// Reads the structure of an ONNX file, or a pipeline (.yaml or .yml). The models' files must stay
+/// as they are until it is compiled. Throws `Error`, listing everything that Troupe cannot run.
 Model load(const std::filesystem::path& path);
 
 /// Reads a tensor that is stored as an ONNX `TensorProto`, as in a `.pb` file.

@@ -22,6 +22,17 @@ std::string read_file(const fs::path& path) {
   return std::move(bytes).str();
 }
 
+void make_folder(const fs::path& path) {
+  std::error_code error;
+  fs::create_directories(path, error);
+  if (error) fail("cannot make the folder {}: {}", path.string(), error.message());
+}
+
+void flush_output() {
+  if (std::fflush(stdout) != 0)
+    fail("cannot write the result: {}", std::generic_category().message(errno));
+}
+
 void replace_file(const fs::path& path, std::initializer_list<std::string_view> parts) {
   const fs::path draft = path.parent_path() / fmt::format(".troupe-{}.tmp", getpid());
   std::ofstream file(draft, std::ios::binary);

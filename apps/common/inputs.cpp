@@ -1,7 +1,5 @@
 #include "apps/common/inputs.hpp"
 
-#include <boost/algorithm/string/case_conv.hpp>
-#include <charconv>
 #include <map>
 #include <random>
 #include <ranges>
@@ -10,6 +8,7 @@
 #include "apps/common/json_values.hpp"
 #include "apps/common/npy.hpp"
 #include "memory/check.hpp"
+#include "memory/names.hpp"
 #include "models/load.hpp"
 
 namespace troupe {
@@ -24,18 +23,15 @@ std::pair<std::string, std::string> split(const std::string& argument) {
 Shape parse_shape(const std::string& text) {
   Shape shape;
   for (const auto part : std::views::split(text, 'x')) {
-    int64_t size = -1;
-    const char* end = part.data() + part.size();
-    if (std::from_chars(part.data(), end, size).ptr != end || size < 0) {
-      fail("\"{}\" is not a shape such as 1x3x224x224", text);
-    }
+    const int64_t size = parse_number<int64_t>({part.begin(), part.end()}).value_or(-1);
+    if (size < 0) fail("\"{}\" is not a shape such as 1x3x224x224", text);
     shape.push_back(size);
   }
   return shape;
 }
 
 Tensor read_tensor_file(const std::filesystem::path& path, DType dtype) {
-  const std::string extension = boost::to_lower_copy(path.extension().string());
+  const std::string extension = lower_case(path.extension().string());
   if (extension == ".pb") return load_onnx_tensor(path);
   const std::string bytes = read_file(path);
   try {
@@ -47,10 +43,16 @@ Tensor read_tensor_file(const std::filesystem::path& path, DType dtype) {
   }
 }
 
-Tensor read_value(const Type& type, const std::vector<std::string>& values) {
+Tensor read_value(const Type& type, std::vector<std::string> values) {
   const DType dtype = type.dtype == DType::undefined ? DType::float32 : type.dtype;
   const auto is_file = [](const std::string& value) { return value.starts_with('@'); };
-  if (dtype == DType::string && std::ranges::none_of(values, is_file)) {
+  if (type.holds_files) {
+    for (std::string& value : values) {
+      if (!is_file(value)) fail("it takes the bytes of a file, so write @{}", value);
+      value = read_file(value.substr(1));
+    }
+  }
+  if (type.holds_files || (dtype == DType::string && std::ranges::none_of(values, is_file))) {
     const bool scalar = type.dims && type.dims->empty() && values.size() == 1;
     return Tensor::strings(scalar ? Shape{} : Shape{std::ssize(values)}, values);
   }
@@ -59,17 +61,20 @@ Tensor read_value(const Type& type, const std::vector<std::string>& values) {
                             : parse_json_tensor(values[0], dtype);
 }
 
-Tensor invent(DType dtype, const Shape& shape, bool elements) {
-  if (!elements && byte_size(dtype, shape) > limits::shape_input_bytes)
+Tensor invent(const Type& type, const Shape& shape, bool elements) {
+  const DType dtype = type.dtype;
+  if (byte_size(dtype, shape) > limits::shape_input_bytes && !elements) {
     return {dtype, shape, nullptr, nullptr};
-  byte_size(dtype, shape);
+  }
   if (dtype == DType::string) {
-    return Tensor::strings(shape,
-                           std::vector<std::string>(static_cast<size_t>(shape.count()), "text"));
+    const std::string element = type.holds_files
+                                    ? "P6 640 480 255\n" + std::string(640 * 480 * 3, '\x80')
+                                    : "This sentence stands in for the text that nobody gave.";
+    return Tensor::strings(shape, std::vector(static_cast<size_t>(shape.count()), element));
   }
   const Tensor tensor(DType::float32, shape);
-  std::minstd_rand
-      random;  // NOLINT(bugprone-random-generator-seed): every benchmark sees the same numbers.
+  // NOLINTNEXTLINE(bugprone-random-generator-seed): every benchmark sees the same numbers.
+  std::minstd_rand random;
   std::uniform_real_distribution<float> uniform(-1, 1);
   for (float& element : tensor.elements<float>())
     element = is_floating(dtype) ? uniform(random) : 1;
@@ -136,8 +141,8 @@ void invent_inputs(const std::vector<Port>& ports, const std::vector<std::string
       shape.push_back(dim.is_number() ? dim.number()
                                       : named_sizes.try_emplace(to_string(dim), 1).first->second);
     }
-    inputs.emplace_back(
-        name, invent(type.dtype, given.try_emplace(position, shape).first->second, elements));
+    inputs.emplace_back(name,
+                        invent(type, given.try_emplace(position, shape).first->second, elements));
   }
 }
 

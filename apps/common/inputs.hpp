@@ -9,7 +9,8 @@
 namespace troupe {
 
 /// Reads each NAME=VALUE. A value is `@FILE` (.npy, .pb or .json), JSON for a numeric input, or
-/// text for a string input, which may be repeated to make a batch.
+/// text for a string input, and `@FILE` for the bytes of a file. The last two may be repeated to
+/// make a batch.
 std::vector<Input> read_inputs(const std::vector<Port>& ports,
                                const std::vector<std::string>& arguments);
 

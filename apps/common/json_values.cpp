@@ -2,10 +2,13 @@
 
 #include <fmt/compile.h>
 
+#include <boost/beast/core/detail/base64.hpp>
 #include <boost/json.hpp>
 #include <cmath>
 
 #include "memory/check.hpp"
+#include "memory/names.hpp"
+#include "models/text/unicode.hpp"
 
 namespace troupe {
 namespace {
@@ -14,23 +17,23 @@ namespace json = boost::json;
 
 double parse_real(const json::value& element) {
   if (element.is_number()) return element.to_number<double>();
-  if (element == "NaN") return NAN;
+  if (element == "NaN" || element.is_null()) return NAN;
   if (element == "Infinity" || element == "-Infinity")
     return element == "Infinity" ? INFINITY : -INFINITY;
   fail("{} is not a number", json::serialize(element));
 }
 
-/// Stores an integer if it survives the trip through `dtype`.
-template <class Wide>
 void store_integer(const json::value& element, DType dtype, std::byte* target) {
+  if (element.is_uint64() && dtype == DType::uint64) {
+    return convert(dtype, element.if_uint64(), dtype, target, 1);
+  }
   json::error_code error;
-  const Wide number = element.is_bool() && dtype == DType::boolean ? Wide{element.get_bool()}
-                                                                   : element.to_number<Wide>(error);
-  Wide stored = 0;
-  convert(dtype_of<Wide>, &number, dtype, target, 1);
-  convert(dtype, target, dtype_of<Wide>, &stored, 1);
-  if (error || stored != number)
+  const int64_t number = element.is_bool() && dtype == DType::boolean
+                             ? int64_t{element.get_bool()}
+                             : element.to_number<int64_t>(error);
+  if (error || !store_exactly(number, dtype, target)) {
     fail("{} is not a valid {}", json::serialize(element), name_of(dtype));
+  }
 }
 
 class TensorParser {
@@ -79,8 +82,7 @@ class TensorParser {
       const double number = parse_real(element);
       convert(DType::float64, &number, dtype_, target, 1);
     } else {
-      (is_unsigned(dtype_) ? store_integer<uint64_t> : store_integer<int64_t>)(element, dtype_,
-                                                                               target);
+      store_integer(element, dtype_, target);
     }
   }
 
@@ -122,11 +124,14 @@ void append_numbers(const Tensor& tensor, std::string& text) {
   append_lists(tensor.shape(), 0, text, [&] { append_number(*next++, text); });
 }
 
-void append_tensor(const Tensor& tensor, std::string& text) {
+void append_tensor(const Tensor& tensor, bool files, std::string& text) {
   const DType dtype = tensor.dtype();
   if (dtype == DType::string) {
     int64_t next = 0;
-    append_lists(tensor.shape(), 0, text, [&] { text += json_string(tensor.string_at(next++)); });
+    append_lists(tensor.shape(), 0, text, [&] {
+      const std::string_view element = tensor.string_at(next++);
+      text += files ? '"' + to_base64(element) + '"' : json_string(element);
+    });
   } else if (dtype == DType::boolean) {
     append_numbers<bool>(tensor, text);
   } else if (is_integer(dtype)) {
@@ -151,11 +156,11 @@ Tensor parse_json_tensor(std::string_view text, DType dtype) {
   return TensorParser(parser.release(), dtype).tensor();
 }
 
-std::string to_json(const Value& value) {
+std::string to_json(const Value& value, bool files) {
   if (value.kind() == Value::Kind::none) return "null";
   std::string text;
   if (value.kind() == Value::Kind::tensor) {
-    append_tensor(value.tensor(), text);
+    append_tensor(value.tensor(), files, text);
     return text;
   }
   for (const Value& item : value.items()) text += (text.empty() ? "" : ", ") + to_json(item);
@@ -163,7 +168,23 @@ std::string to_json(const Value& value) {
 }
 
 std::string json_string(std::string_view text) {
-  return json::serialize(json::string_view(text.data(), text.size()));
+  std::string valid;
+  for (size_t bad = 0; (bad = text::find_invalid_utf8(text)) != std::string_view::npos;) {
+    valid.append(text.substr(0, bad)).append("\uFFFD");
+    text.remove_prefix(bad + 1);
+  }
+  return json::serialize(json::string_view(valid.append(text)));
+}
+
+bool is_utf8(std::string_view text) {
+  return text::find_invalid_utf8(text) == std::string_view::npos;
+}
+
+std::string to_base64(std::string_view bytes) {
+  namespace base64 = boost::beast::detail::base64;
+  std::string text(base64::encoded_size(bytes.size()), '\0');
+  base64::encode(text.data(), bytes.data(), bytes.size());
+  return text;
 }
 
 }  // namespace troupe

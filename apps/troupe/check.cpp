@@ -1,10 +1,15 @@
 #include "memory/check.hpp"
 
 #include "apps/troupe/commands.hpp"
+#include "models/pipeline/pipeline.hpp"
 
 namespace troupe {
 
 void check_command(const Arguments& arguments) {
+  if (arguments.dot) {
+    if (!is_pipeline(arguments.file)) fail("{}: --dot draws only pipelines", arguments.file);
+    return fmt::print("{}", draw_pipeline(arguments.file));
+  }
   const Engine engine(arguments.engine);
   const Predictor predictor = engine.compile(load(arguments.file));
   for (const auto& [title, ports] :

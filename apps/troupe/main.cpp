@@ -1,7 +1,7 @@
 #include <CLI/CLI.hpp>
-#include <cstdio>
 
 #include "apps/common/engine_flags.hpp"
+#include "apps/common/files.hpp"
 #include "apps/common/inputs.hpp"
 #include "apps/troupe/commands.hpp"
 #include "memory/check.hpp"
@@ -18,27 +18,30 @@ class CommandLine {
     app_.set_version_flag("--version", "troupe " TROUPE_VERSION);
     app_.require_subcommand(0, 1);
 
-    CLI::App& run =
-        add("run", run_command, "Run a model once", "model.onnx -i x=@x.npy -o results");
-    add_inputs(run);
-    run.add_option("-o,--output", arguments_.output_folder,
-                   "Write each numeric output as DIR/NAME.npy")
-        ->type_name("DIR");
-    add_json(run);
-
+    add_run();
     add("check", check_command, "List a model's inputs and outputs, or all its problems",
-        "model.onnx");
+        "pipeline.yaml")
+        .add_flag("--dot", arguments_.dot, "Draw a pipeline, for Graphviz");
+
+    CLI::App& exporter = add("export", export_command, "Write a pipeline as plain ONNX",
+                             "pipeline.yaml -o model.onnx", false);
+    exporter.add_option("-o,--output", arguments_.output, "The file or folder to write")
+        ->required()
+        ->type_name("PATH");
+    add_fetch(exporter);
 
     CLI::App& plan = add("plan", plan_command, "Show how a run's memory is laid out",
                          "model.onnx --shape image=1x3x224x224");
     add_inputs(plan);
     add_shapes(plan);
+    add_fetch(plan);
     add_json(plan);
 
     CLI::App& bench = add("bench", bench_command, "Time a model",
                           "model.onnx --shape input_ids=1x128 --per-node");
     add_inputs(bench);
     add_shapes(bench);
+    add_fetch(bench);
     bench.add_option("--seconds", arguments_.seconds, "How long to measure (default: 3)")
         ->check([](const std::string& text) {
           double seconds = 0;
@@ -59,31 +62,66 @@ class CommandLine {
   int execute(int argc, char** argv) {
     try {
       app_.parse(argc, argv);
-      if (chosen_ == nullptr) throw CLI::RequiredError("A command (run, check, plan or bench)");
+      if (chosen_ == nullptr)
+        throw CLI::RequiredError("A command (run, check, export, plan or bench)");
     } catch (const CLI::ParseError& error) {
       return app_.exit(error) == 0 ? 0 : bad_usage;
     }
     chosen_(arguments_);
-    if (std::fflush(stdout) != 0)
-      fail("cannot write the result: {}", std::generic_category().message(errno));
+    flush_output();
     return 0;
   }
 
  private:
   CLI::App& add(const std::string& name, void (*command)(const Arguments&),
-                const std::string& purpose, const std::string& example) {
+                const std::string& purpose, const std::string& example, bool runs = true) {
     CLI::App& parser = *app_.add_subcommand(name, purpose);
     parser.footer("Example:\n  troupe " + name + " " + example);
-    parser.add_option("FILE", arguments_.file, "An .onnx model")->required()->type_name("");
+    parser.add_option("FILE", arguments_.file, "An .onnx model or a .yaml pipeline")
+        ->required()
+        ->type_name("");
     parser.callback([this, command] { chosen_ = command; });
-    add_engine_flags(parser, arguments_.engine);
+    if (runs) add_engine_flags(parser, arguments_.engine);
     return parser;
+  }
+
+  void add_run() {
+    CLI::App& run = add("run", run_command, "Run a model once, or on each row of a file",
+                        "model.onnx -i x=@x.npy -o results\n"
+                        "  troupe run pipeline.yaml --rows data.csv --keep id");
+    add_inputs(run);
+    add_fetch(run);
+    CLI::Option* rows =
+        run.add_option(
+               "--rows", arguments_.rows,
+               "Print a line of JSON for each row of a file, or of standard input if it is -")
+            ->type_name("FILE");
+    run.add_option("--rows-format", arguments_.rows_format, "By default, the file's name tells")
+        ->transform(CLI::IsMember({"csv", "jsonl", "text"}, CLI::ignore_case))
+        ->type_name("")
+        ->needs(rows);
+    run.add_option("--keep", arguments_.keep, "Copy a column of the rows to the output")
+        ->allow_extra_args(false)
+        ->type_name("COLUMN")
+        ->needs(rows);
+    run.add_option("-o,--output", arguments_.output, "Write each numeric output as DIR/NAME.npy")
+        ->type_name("DIR")
+        ->excludes(rows);
+    add_json(run);
+  }
+
+  void add_fetch(CLI::App& command) {
+    command
+        .add_option("--fetch", arguments_.fetch,
+                    "Compute only this output, intermediate tensor or STEP.OUTPUT")
+        ->allow_extra_args(false)
+        ->type_name("NAME");
   }
 
   void add_inputs(CLI::App& command) {
     command
         .add_option("-i,--input", arguments_.inputs,
-                    "An input: @FILE (.npy, .pb or .json), JSON, or text")
+                    "An input: @FILE (.npy, .pb, .json, or an image), JSON, or text")
         ->allow_extra_args(false)
         ->check(check_input_argument)
         ->type_name("NAME=VALUE");
@@ -98,7 +136,7 @@ class CommandLine {
 
   void add_json(CLI::App& command) { command.add_flag("--json", arguments_.json, "Print JSON"); }
 
-  CLI::App app_{"Troupe runs ONNX models on the CPU.", "troupe"};
+  CLI::App app_{"Troupe runs ONNX models, and pipelines of them, on the CPU.", "troupe"};
   Arguments arguments_;
   void (*chosen_)(const Arguments&) = nullptr;
 };

@@ -1,5 +1,6 @@
 #include <filesystem>
 
+#include "apps/common/files.hpp"
 #include "apps/common/inputs.hpp"
 #include "apps/common/json_values.hpp"
 #include "apps/common/npy.hpp"
@@ -32,23 +33,34 @@ std::string preview(const Value& value) {
 
 }  // namespace
 
-void run_command(const Arguments& arguments) {
-  const Predictor predictor = Engine(arguments.engine).compile(load(arguments.file));
-  const Outputs outputs = predictor.run(read_inputs(predictor.inputs(), arguments.inputs));
+Model load_model(const Arguments& arguments) {
+  const Model model = load(arguments.file);
+  return arguments.fetch.empty() ? model : model.select(arguments.fetch);
+}
 
-  const std::filesystem::path folder = arguments.output_folder;
-  std::error_code error;
-  if (!folder.empty()) std::filesystem::create_directories(folder, error);
-  if (error) fail("cannot make the folder {}: {}", folder.string(), error.message());
+void run_command(const Arguments& arguments) {
+  const Model model = load_model(arguments);
+  const Engine engine(arguments.engine);
+  if (!arguments.rows.empty()) return run_rows(arguments, model, engine);
+  const Predictor predictor = engine.compile(model);
+  const Outputs outputs = predictor.run(read_inputs(predictor.inputs(), arguments.inputs));
+  engine.flush_trace();
+
+  const std::filesystem::path folder = arguments.output;
+  if (!folder.empty()) make_folder(folder);
   std::string members;
   for (size_t i = 0; i < outputs.size(); ++i) {
     const Value& value = outputs.value(i);
     const bool saved = !folder.empty() && is_numeric(value);
     const auto path = folder / file_name(outputs.name(i));
     if (saved) write_npy(path, value.tensor());
+    const bool files = predictor.outputs()[i].type.holds_files;
     if (arguments.json) {
-      members +=
-          fmt::format("{}{}: {}", i == 0 ? "" : ", ", json_string(outputs.name(i)), to_json(value));
+      members += fmt::format("{}{}: {}", i == 0 ? "" : ", ", json_string(outputs.name(i)),
+                             to_json(value, files));
+    } else if (files) {
+      fmt::print("{}: bytes{}, which --json prints in base64\n", outputs.name(i),
+                 to_string(value.tensor().shape()));
     } else {
       fmt::print("{}: {} {}\n", outputs.name(i), describe(value),
                  saved ? "in " + path.string() : "= " + preview(value));

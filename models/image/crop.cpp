@@ -59,6 +59,7 @@ Tensor allocate_files(const std::vector<Window>& windows, Allocator& memory) {
 
 void Crop::infer(Inference& in) const {
   in.output().dtype = DType::string;
+  in.output().holds_files = true;
   image_count(in);
   in.require_float32(1);
   in.require_rank(1, 2, 2);

@@ -18,6 +18,7 @@ class ImageToTensor final : public Operator {
   /// Throws if the settings fail their check.
   explicit ImageToTensor(ImageSettings settings);
 
+  [[nodiscard]] const ImageSettings& settings() const { return settings_; }
   [[nodiscard]] bool has_mask() const { return settings_.mask; }
   void infer(Inference& in) const override;
   void run(const Invocation& call) const override;

@@ -34,8 +34,10 @@ void check_named_text(std::string_view name, std::string_view value) {
   }
 }
 
-std::string_view string_for_row(const Tensor& strings, size_t row) {
-  return strings.string_at(strings.rank() == 0 ? 0 : static_cast<int64_t>(row));
+std::string_view text_of(std::string_view name, const Value& input, int64_t row) {
+  const std::string_view text = input.tensor().string_at(input.tensor().rank() == 0 ? 0 : row);
+  check_named_text(name, text);
+  return text;
 }
 
 /// The number of rows, given the dimensions of the texts and of their pairs.
@@ -78,7 +80,7 @@ Tokenize::Tokenize(const std::filesystem::path& folder, TokenizeOptions options)
   }
   check_named_text("prefix", options_.prefix);
   // A length with no room for the special tokens fails now, and not on the first request.
-  std::ignore = encode("", std::nullopt);
+  std::ignore = tokenizer_->encode(options_.prefix, std::nullopt, options_.max_length);
 }
 
 void Tokenize::infer(Inference& in) const {
@@ -105,9 +107,7 @@ void Tokenize::run(const Invocation& call) const {
 
   std::vector<text::Row> rows(static_cast<size_t>(batch));
   for_rows(call.workers, batch, bytes * encode_ns_per_byte, [&](size_t i) {
-    std::optional<std::string_view> pair;
-    if (pairs != nullptr) pair = string_for_row(*pairs, i);
-    const text::Row& row = rows[i] = encode(string_for_row(texts, i), pair);
+    const text::Row& row = rows[i] = encode(call.inputs, static_cast<int64_t>(i));
     if (row.dropped > 0 && options_.refuse_overflow) {
       fail("it has {} tokens, but the limit is {}", row.ids.size() + row.dropped, row.ids.size());
     }
@@ -121,14 +121,15 @@ void Tokenize::run(const Invocation& call) const {
   }
 }
 
-int64_t Tokenize::length(std::string_view text, std::optional<std::string_view> pair) const {
-  return std::ssize(encode(text, pair).ids);
+int64_t Tokenize::length(std::span<const Value* const> inputs, int64_t row) const {
+  return std::ssize(encode(inputs, row).ids);
 }
 
-text::Row Tokenize::encode(std::string_view text, std::optional<std::string_view> pair) const {
-  check_named_text("text", text);
-  if (pair) check_named_text("pair", *pair);
-  return tokenizer_->encode(options_.prefix + std::string(text), pair, options_.max_length);
+text::Row Tokenize::encode(std::span<const Value* const> inputs, int64_t row) const {
+  const std::string text = options_.prefix + std::string(text_of("text", *inputs[0], row));
+  std::optional<std::string_view> pair;
+  if (inputs.size() > 1 && inputs[1] != nullptr) pair = text_of("pair", *inputs[1], row);
+  return tokenizer_->encode(text, pair, options_.max_length);
 }
 
 Detokenize::Detokenize(const std::filesystem::path& folder)

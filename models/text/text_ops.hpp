@@ -7,7 +7,7 @@
 #include <string>
 #include <string_view>
 
-#include "graph/operator.hpp"
+#include "graph/dispatch.hpp"
 
 namespace troupe {
 
@@ -29,19 +29,18 @@ struct TokenizeOptions {
 /// Takes `text` and optionally `pair`, which are strings of rank 0 or 1. A scalar is repeated for
 /// each row. Gives `input_ids`, `attention_mask` and `token_type_ids`, which are int64 and padded
 /// on the right to the longest row, and `truncated`, a bool for each row.
-class Tokenize final : public Operator {
+class Tokenize final : public Operator, public PadsRows {
  public:
   Tokenize(const std::filesystem::path& folder, TokenizeOptions options);
 
   void infer(Inference& in) const override;
   void run(const Invocation& call) const override;
 
-  /// The number of tokens in a row, after truncation. It is thread-safe. It throws on bad text,
-  /// but leaves refusing an overflow to `run`.
-  [[nodiscard]] int64_t length(std::string_view text, std::optional<std::string_view> pair) const;
+  /// The number of tokens in a row, after truncation.
+  [[nodiscard]] int64_t length(std::span<const Value* const> inputs, int64_t row) const override;
 
  private:
-  [[nodiscard]] text::Row encode(std::string_view text, std::optional<std::string_view> pair) const;
+  [[nodiscard]] text::Row encode(std::span<const Value* const> inputs, int64_t row) const;
 
   std::shared_ptr<const text::Tokenizer> tokenizer_;
   TokenizeOptions options_;

@@ -190,7 +190,8 @@ TEST_CASE("Truncation shortens the longer text, and says so", "[text]") {
 TEST_CASE("The length comes from the option, then from each file in turn", "[text]") {
   const TextFolder folder(bert_files());
   const auto length = [&](const TokenizeOptions& options = {}) {
-    return Tokenize(folder.path, options).length("a a a a a a a a", std::nullopt);
+    const Value text = Tensor::strings({}, {"a a a a a a a a"});
+    return Tokenize(folder.path, options).length(std::array{&text}, 0);
   };
   folder.write("tokenizer_config.json", R"({"model_max_length": 1000000000000000019884624838656})");
   CHECK(length() == 10);
