@@ -31,11 +31,12 @@ find_package(Protobuf 3.21 REQUIRED)
 find_package(spdlog 1.10 REQUIRED)
 find_package(Threads REQUIRED)
 find_package(yaml-cpp 0.7 REQUIRED)
-# CAF 0.17 and xxHash have no package files, and those of oneDNN 2.6 and ONNX 1.12 ask for
+# CAF 0.17, RE2 and xxHash have no package files, and those of oneDNN 2.6 and ONNX 1.12 ask for
 # libraries that Troupe does not use.
 find_library(CAF_LIBRARY caf_core REQUIRED)
 find_library(DNNL_LIBRARY dnnl REQUIRED)
 find_library(ONNX_LIBRARY onnx_proto REQUIRED)
+find_library(RE2_LIBRARY re2 REQUIRED)
 find_library(XXHASH_LIBRARY xxhash REQUIRED)
 
 add_compile_options(-Wall -Wextra -Wshadow -Wconversion -Wno-missing-field-initializers
@@ -58,7 +59,8 @@ endfunction()
 troupe_library(troupe_memory memory PUBLIC fmt::fmt PRIVATE ${XXHASH_LIBRARY})
 
 troupe_library(troupe_graph graph PUBLIC troupe_memory Boost::headers
-               PRIVATE spdlog::spdlog hwy::hwy ${DNNL_LIBRARY} gomp ${XXHASH_LIBRARY})
+               PRIVATE spdlog::spdlog hwy::hwy ${DNNL_LIBRARY} gomp ${XXHASH_LIBRARY} ICU::uc
+                       ${RE2_LIBRARY})
 
 troupe_library(troupe_actors actors PUBLIC troupe_graph
                PRIVATE ${CAF_LIBRARY} Threads::Threads)

@@ -121,7 +121,9 @@ void lower_op(StepBuilder& step) {
     return step.output(names[0], step.constant(to_tensor(node.attributes.begin()->second)));
   }
   if (find_op(node.type) == nullptr) {
-    subject.reject("unknown operator \"{}\"{}", node.type, suggest(node.type, {}));
+    std::vector<std::string_view> known;
+    for (const OpSpec& spec : all_ops()) known.push_back(spec.name);
+    subject.reject("unknown operator \"{}\"{}", node.type, suggest(node.type, known));
   }
 
   const auto operands = step.operands();

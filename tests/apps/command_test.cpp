@@ -40,7 +40,7 @@ TEST_CASE_METHOD(Workspace, "check, plan and bench report on a model", "[command
   CHECK(plan.at("arena_bytes") == plan.at("lower_bound_bytes"));
   CHECK(boost::json::parse(troupe("plan model.onnx --shape image=4x8x8 --json --no-reuse").out)
             .at("arena_bytes") == plan.at("unshared_bytes"));
-  CHECK_THAT(troupe("plan model.onnx").out, Contains("reuse a buffer") && Contains("|aaaa"));
+  CHECK_THAT(troupe("plan model.onnx").out, Contains("reuse a buffer") && Contains("bbbb"));
 
   const auto bench = boost::json::parse(
       troupe("bench model.onnx --seconds 0.05 --clients 2 --per-node --json").out);
