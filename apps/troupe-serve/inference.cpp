@@ -20,6 +20,7 @@ bool is_heavy(const Request& request) {
 }
 
 void unpack(Exchange& exchange) {
+  exchange.check_awaited();
   decompress(exchange.request);
   exchange.hold(exchange.request.body.size());
 }
@@ -86,6 +87,7 @@ void Inference::encode(const Batcher::Answer& answer) {
   Response response;
   try {
     if (answer.error) throw *answer.error;
+    exchange_->check_awaited();
     const auto started = Clock::now();
     response = encode_(answer.outputs);
     // OpenAI's clients all accept gzip unasked, and would only be slowed by it.

@@ -31,6 +31,8 @@ inline constexpr std::chrono::seconds linger{2};
 /// After the last answer at shutdown, how long the requests already on their way have to arrive and
 /// be refused.
 inline constexpr std::chrono::milliseconds last_call{200};
+/// While answers come within this time, the network thread polls for them instead of sleeping.
+inline constexpr std::chrono::microseconds quick_answer{100};
 /// How often connections' time limits are checked.
 inline constexpr std::chrono::milliseconds sweep{250};
 

@@ -42,6 +42,7 @@ ServedModel::ServedModel(Engine engine, const Model& model, const ModelFile& fil
     labels_.push_back(type.class_names && !listed.contains(name) ? *type.class_names
                                                                  : std::move(listed[name]));
   }
+  if (is_pipeline(file.path) && labels_.size() > 1) source_ = model;
 }
 
 Batcher ServedModel::compile(const Model& model) const {
@@ -59,6 +60,8 @@ Batcher::Cancel ServedModel::submit(Batcher::Request request, Batcher::Callback 
   std::ranges::sort(wanted);
   const auto subset = wanted.size() < labels_.size() ? subset_for(wanted) : std::nullopt;
   if (!subset) return whole_.submit(std::move(request), std::move(done));
+  // A subset may need fewer inputs, but what is valid must not change once it is ready.
+  static_cast<void>(predictor().arrange(request.inputs));
   for (size_t& output : request.outputs)
     output = static_cast<size_t>(std::ranges::find(wanted, output) - wanted.begin());
   return subset->submit(std::move(request), std::move(done));
@@ -83,7 +86,7 @@ void ServedModel::compile_subset(const std::vector<size_t>& outputs) {
     std::vector<std::string> names;
     names.reserve(outputs.size());
     for (const size_t output : outputs) names.push_back(predictor().outputs()[output].name);
-    Batcher subset = compile(*source_);
+    Batcher subset = compile(source_->select(names));
     const std::scoped_lock lock(mutex_);
     subsets_[outputs] = std::move(subset);
   } catch (...) {

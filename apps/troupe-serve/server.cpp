@@ -11,6 +11,7 @@
 #include <boost/asio/thread_pool.hpp>
 #include <boost/beast/core/buffers_suffix.hpp>
 #include <boost/beast/core/flat_buffer.hpp>
+#include <thread>
 #include <unordered_set>
 
 #include "apps/troupe-serve/limits.hpp"
@@ -46,6 +47,9 @@ class Network {
   Handler* handler = nullptr;
   /// Requests that the handler has and has not answered, and responses that are not yet sent.
   size_t unfinished = 0;
+  /// Whether the latest answer came quickly, and if so, how long to poll for the next.
+  bool quick = false;
+  Clock::time_point poll_until;
   bool busy = false;
   bool stopping = false;
 
@@ -192,6 +196,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
     ++network_.unfinished;
     const auto exchange = exchange_;
     exchange->arrived = Clock::now();
+    if (network_.quick) network_.poll_until = exchange->arrived + limits::quick_answer;
     network_.handler->handle(exchange);
     return true;
   }
@@ -266,6 +271,7 @@ void Exchange::respond(Response response) {
     self->responded_ = true;
     self->cancel_ = nullptr;
     self->bytes_.set(0);
+    self->network_.quick = Clock::now() - self->arrived < limits::quick_answer;
     const auto connection = self->connection_.lock();
     if (connection && !connection->is_closed()) return connection->send(std::move(sent));
     --self->network_.unfinished;
@@ -281,6 +287,10 @@ void Exchange::watch(std::optional<Time> deadline, std::function<void(const Erro
     self->cancel_ = action;
     if (deadline) connection->watch(self, *deadline);
   });
+}
+
+void Exchange::check_awaited() const {
+  if (connection_.expired()) throw Connection::client_left();
 }
 
 void Exchange::hold(size_t bytes) {
@@ -316,7 +326,12 @@ void Network::run(Handler& chosen) {
     begin_to_stop();
   });
   accept();
-  loop.run();
+  while (loop.run_one() != 0) {
+    // Sleeping and being woken would take longer than a tiny model does.
+    while (unfinished != 0 && Clock::now() < poll_until) {
+      if (loop.poll() == 0) std::this_thread::yield();
+    }
+  }
 }
 
 void Network::accept() {

@@ -37,6 +37,8 @@ class Exchange : public std::enable_shared_from_this<Exchange> {
   void respond(Response response);
   /// Until the response, has `cancel` called if the client leaves or the deadline passes.
   void watch(std::optional<Time> deadline, std::function<void(const Error&)> cancel);
+  /// Throws if the client has left, so that work which was queued for it can be skipped.
+  void check_awaited() const;
   /// Counts `bytes` against the server's limit, in place of the body. Throws if they do not fit.
   void hold(size_t bytes);
 

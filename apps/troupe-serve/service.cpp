@@ -156,6 +156,7 @@ void Service::handle(const std::shared_ptr<Exchange>& exchange) noexcept {
 
 void Service::attempt(Endpoint endpoint, const Visit& visit) noexcept {
   try {
+    visit.exchange->check_awaited();
     (this->*endpoint)(visit);
   } catch (...) {
     visit.exchange->respond(error_response(visit.exchange->request, current_refusal()));
