@@ -54,7 +54,7 @@ void wrap(Graph& graph, bool only_if_padded) {
   }
   Graph body = graph;
   body.inputs = std::move(inputs);
-  const auto parts = std::make_shared<const Parts>(body, std::move(split), true);
+  const auto parts = std::make_shared<const InParts>(body, std::move(split), true);
   if (!parts->divides() || (only_if_padded && !parts->groups_by_length())) return;
   for (const auto& [name, value] : body.outputs) {
     node.outputs.push_back(outer.add_value(name, body.type(value).outline()));
@@ -72,7 +72,7 @@ void split_members(Graph& graph) {
     for (Graph& subgraph : node.subgraphs) {
       split_members(subgraph);
       const auto pads = [](const Node& inner) { return inner.as<PadsRows>() != nullptr; };
-      if (node.as<Parts>() == nullptr && std::ranges::any_of(subgraph.nodes, pads)) {
+      if (node.as<InParts>() == nullptr && std::ranges::any_of(subgraph.nodes, pads)) {
         wrap(subgraph, true);
       }
     }
@@ -86,9 +86,9 @@ void split_batches(Graph& graph) {
   wrap(graph, false);
 }
 
-class Parts::Progress final : public Activation {
+class InParts::Progress final : public Activation {
  public:
-  explicit Progress(const Parts& parts) : parts_(parts) {}
+  explicit Progress(const InParts& parts) : parts_(parts) {}
 
   std::vector<Fork> advance(const Invocation& call, Results results) override {
     if (results.empty()) {
@@ -132,12 +132,12 @@ class Parts::Progress final : public Activation {
     return {};
   }
 
-  const Parts& parts_;
+  const InParts& parts_;
   std::vector<Ints> rows_;
   Results results_;
 };
 
-Parts::Parts(const Graph& body, std::vector<bool> split, bool lenient)
+InParts::InParts(const Graph& body, std::vector<bool> split, bool lenient)
     : Dispatch(all_inputs(split.size())),
       split_(std::move(split)),
       lenient_(lenient),
@@ -160,7 +160,7 @@ Parts::Parts(const Graph& body, std::vector<bool> split, bool lenient)
   }
 }
 
-void Parts::infer(Inference& in) const {
+void InParts::infer(Inference& in) const {
   in.outputs = infer_subgraph(in, 0, lenient_ ? std::vector<bool>() : split_,
                               independent_ ? Dim::size() : 1);
   in.keep_rows_unless([&](size_t input, size_t axis) { return !split_[input] || axis != 0; });
@@ -175,11 +175,11 @@ void Parts::infer(Inference& in) const {
   }
 }
 
-std::unique_ptr<Control::Activation> Parts::activate(std::span<const Type> /*outputs*/) const {
+std::unique_ptr<Control::Activation> InParts::activate(std::span<const Type> /*outputs*/) const {
   return std::make_unique<Progress>(*this);
 }
 
-std::optional<int64_t> Parts::count_rows(const Invocation& call) const {
+std::optional<int64_t> InParts::count_rows(const Invocation& call) const {
   std::optional<int64_t> rows;
   for (size_t i = 0; i < split_.size(); ++i) {
     if (!split_[i]) continue;
@@ -194,7 +194,7 @@ std::optional<int64_t> Parts::count_rows(const Invocation& call) const {
   return rows;
 }
 
-std::vector<Ints> Parts::measure(const Invocation& call, int64_t rows) const {
+std::vector<Ints> InParts::measure(const Invocation& call, int64_t rows) const {
   std::vector<Ints> lengths(static_cast<size_t>(rows));
   for (const Measure& measure : measures_) {
     std::vector<const Value*> inputs;
@@ -214,7 +214,7 @@ std::vector<Ints> Parts::measure(const Invocation& call, int64_t rows) const {
   return lengths;
 }
 
-std::vector<Ints> Parts::divide(const Invocation& call, int64_t rows) const {
+std::vector<Ints> InParts::divide(const Invocation& call, int64_t rows) const {
   const auto rows_per_part = [&](int64_t length) -> int64_t {
     if (!divides()) return independent_ ? rows : 1;
     int64_t largest = 1;
@@ -243,7 +243,7 @@ std::vector<Ints> Parts::divide(const Invocation& call, int64_t rows) const {
   return parts;
 }
 
-int64_t Parts::evaluate(const Dim& dim, const Invocation& call, int64_t otherwise) const {
+int64_t InParts::evaluate(const Dim& dim, const Invocation& call, int64_t otherwise) const {
   const auto value_of = [&](const Dim& symbol) -> Dim {
     for (size_t i = 0; i < inputs_.size(); ++i) {
       const auto& dims = inputs_[i].dims;

@@ -6,12 +6,12 @@
 namespace troupe {
 
 /// Runs its one subgraph on parts of a batch, a few at once, and puts the results end to end.
-class Parts final : public Dispatch {
+class InParts final : public Dispatch {
  public:
   /// `body` is a normalized copy of the subgraph, and `split` says which of its inputs hold rows.
   /// If its rows are independent, a part has as many as fit `limits::part_bytes`, and otherwise
   /// one. If it is `lenient`, inputs with unequal numbers of rows are run whole instead of refused.
-  Parts(const Graph& body, std::vector<bool> split, bool lenient);
+  InParts(const Graph& body, std::vector<bool> split, bool lenient);
 
   [[nodiscard]] bool isolates_rows() const override { return !independent_; }
   /// Whether several rows can share a part, and a batch can have several parts.
@@ -44,7 +44,7 @@ class Parts final : public Dispatch {
   std::vector<Measure> measures_;
 };
 
-/// Wraps a normalized graph in `Parts` if that is safe, and does the same for each subgraph of a
+/// Wraps a normalized graph in `InParts` if that is safe, and does the same for each subgraph of a
 /// `Dispatch` that pads its rows.
 void split_batches(Graph& graph);
 

@@ -27,8 +27,8 @@ struct Record {
 struct Records {
   /// Skips blank rows, and gives nothing at the end.
   std::function<std::optional<Record>()> next;
-  /// Whether a comma in a number is certain to be a decimal one.
-  bool decimal_comma = false;
+  /// Whether semicolons separate the cells, as they do where the decimal mark is a comma.
+  bool semicolons = false;
 };
 
 /// Finds the header, below any title, and the separator. Throws if no line has all of `columns`.

@@ -11,28 +11,34 @@ namespace troupe {
 namespace {
 
 /// An empty cell, and the words that spreadsheets and data frames write for one, are NaN.
-double parse_real(std::string_view text, bool decimal_comma) {
-  if (const auto number = parse_number<double>(text)) return *number;
-  const std::string word = lower_case(text);
-  for (const char* missing : {"", "na", "n/a", "#n/a", "null", "none", "<na>"}) {
-    if (word == missing) return NAN;
+double parse_real(std::string_view text, DecimalMark mark) {
+  auto number = parse_number<double>(text);
+  if (!number) {
+    std::string word = lower_case(text);
+    for (const char* missing : {"", "na", "n/a", "#n/a", "null", "none", "<na>"}) {
+      if (word == missing) return NAN;
+    }
+    if (word == "true" || word == "false") return word == "true" ? 1 : 0;
+    if (constexpr std::string_view minus = "\u2212"; word.starts_with(minus))
+      word.replace(0, minus.size(), "-");
+    std::ranges::replace(word, ',', '.');
+    number = parse_number<double>(word);
+    if (!number) fail("\"{}\" is not a number", text);
   }
-  if (word == "true" || word == "false") return word == "true" ? 1 : 0;
-  std::string pointed = word;
-  std::ranges::replace(pointed, ',', '.');
-  const auto number = parse_number<double>(pointed);
-  if (!number) fail("\"{}\" is not a number", text);
   const bool may_be_thousands =
-      word.size() - word.find(',') == 4 && std::abs(*number) >= 1 && std::abs(*number) < 1000;
-  if (may_be_thousands && !decimal_comma) {
-    fail("\"{}\" may be thousands or a decimal; write it with a point, or with no comma", text);
+      text.size() > 4 && std::abs(*number) >= 1 && std::abs(*number) < 1000;
+  if (may_be_thousands && text[text.size() - 4] == (mark == DecimalMark::comma ? '.' : ',')) {
+    fail(
+        "\"{}\" may be thousands or a decimal; leave out any mark for thousands, and use decimal "
+        "points",
+        text);
   }
   return *number;
 }
 
-void store_number(std::string_view text, bool decimal_comma, DType dtype, std::byte* target) {
+void store_number(std::string_view text, DecimalMark mark, DType dtype, std::byte* target) {
   if (is_floating(dtype)) {
-    const double number = parse_real(text, decimal_comma);
+    const double number = parse_real(text, mark);
     return convert(DType::float64, &number, dtype, target, 1);
   }
   if (const auto large = parse_number<uint64_t>(text); large && dtype == DType::uint64) {
@@ -40,7 +46,7 @@ void store_number(std::string_view text, bool decimal_comma, DType dtype, std::b
   }
   auto whole = parse_number<int64_t>(text);
   if (!whole) {
-    const double number = parse_real(text, decimal_comma);
+    const double number = parse_real(text, mark);
     if (std::isnan(number)) fail("it is empty, and {} has no NaN", name_of(dtype));
     if (number == std::floor(number) && std::abs(number) <= 0x1p53)
       whole = static_cast<int64_t>(number);
@@ -88,17 +94,24 @@ bool RowInputs::reads_lines() const {
   return columns_.size() == 1 && mappings_[0].port.type.dtype == DType::string;
 }
 
-std::vector<Input> RowInputs::read(std::span<const Cell> cells, bool decimal_comma) const {
+std::vector<Input> RowInputs::read(std::span<const Cell> cells, bool semicolons) const {
+  const auto has_comma = [](const Cell& cell) { return cell.text.find(',') != std::string::npos; };
+  const auto has_decimal_comma = [&](const Mapping& input) {
+    return input.port.type.dtype != DType::string &&
+           std::ranges::any_of(cells.subspan(input.first, input.count), has_comma);
+  };
+  const bool commas = semicolons && std::ranges::any_of(mappings_, has_decimal_comma);
+  const DecimalMark mark = commas ? DecimalMark::comma : DecimalMark::point;
   std::vector<Input> inputs = given_;
   for (const Mapping& input : mappings_) {
-    const Tensor value = read_one(input, cells, decimal_comma);
+    const Tensor value = read_one(input, cells, mark);
     inputs.emplace_back(input.port.name, value.reshaped(row_shape(value, input.port.type)));
   }
   return inputs;
 }
 
 Tensor RowInputs::read_one(const Mapping& input, std::span<const Cell> cells,
-                           bool decimal_comma) const {
+                           DecimalMark mark) const {
   const Type& type = input.port.type;
   const DType dtype = type.dtype == DType::undefined ? DType::float32 : type.dtype;
   const Shape shape = input.count == 1 ? Shape{} : Shape{static_cast<int64_t>(input.count)};
@@ -117,8 +130,7 @@ Tensor RowInputs::read_one(const Mapping& input, std::span<const Cell> cells,
     }
     const Tensor numbers(dtype, shape);
     for (size_t i = 0; i < input.count; ++i, ++column) {
-      store_number(trimmed(cells[column].text), decimal_comma, dtype,
-                   numbers.data() + i * size_of(dtype));
+      store_number(trimmed(cells[column].text), mark, dtype, numbers.data() + i * size_of(dtype));
     }
     return numbers;
   } catch (const Error& error) {

@@ -11,6 +11,9 @@ namespace troupe {
 /// Whether the first axis of an input is that of the rows.
 bool has_row_axis(const Type& type);
 
+/// The other of the two is read as a decimal mark too, unless it could mark thousands.
+enum class DecimalMark : uint8_t { point, comma };
+
 class RowInputs {
  public:
   /// The inputs that are `given` are the same in every row. A `bytes` input is read from the path
@@ -23,7 +26,7 @@ class RowInputs {
   /// Whether it reads one column, of text or paths.
   [[nodiscard]] bool reads_lines() const;
   /// The inputs for one row, each as a batch of one. `cells` start with those of `columns`.
-  [[nodiscard]] std::vector<Input> read(std::span<const Cell> cells, bool decimal_comma) const;
+  [[nodiscard]] std::vector<Input> read(std::span<const Cell> cells, bool semicolons) const;
 
  private:
   struct Mapping {
@@ -33,7 +36,7 @@ class RowInputs {
   };
 
   [[nodiscard]] Tensor read_one(const Mapping& input, std::span<const Cell> cells,
-                                bool decimal_comma) const;
+                                DecimalMark mark) const;
   [[nodiscard]] std::string read_text(const Cell& cell, bool holds_files) const;
 
   std::vector<Input> given_;

@@ -201,7 +201,7 @@ Entry make_entry(const Record& record, const Records& records, const RowInputs& 
   Entry entry{record.line, {}, "{"};
   try {
     if (!record.problem.empty()) throw Error(record.problem);
-    entry.inputs = inputs.read(record.cells, records.decimal_comma);
+    entry.inputs = inputs.read(record.cells, records.semicolons);
     for (size_t i = 0; const Cell& cell : std::span(record.cells).last(keep.size())) {
       if (!is_utf8(cell.text)) fail("column \"{}\" is not UTF-8", keep[i]);
       entry.answer += fmt::format("{}{}: {}", i == 0 ? "" : ", ", json_string(keep[i]),

@@ -192,8 +192,9 @@ void When::infer(Inference& in) const {
   const auto otherwise = infer_subgraph(in, 1, split_, Dim::size());
   for (size_t i = 0; i < in.outputs.size(); ++i)
     in.output(i) = merge(chosen[i], otherwise[i], rows);
-  in.keep_rows_unless(
-      [&](size_t input, size_t axis) { return axis != 0 || (per_row() && !split_[input]); });
+  in.keep_rows_unless([&](size_t input, size_t axis) {
+    return axis != 0 || (per_row() && !split_[input] && input > watched_);
+  });
 }
 
 std::unique_ptr<Control::Activation> When::activate(std::span<const Type> /*outputs*/) const {

@@ -62,6 +62,9 @@ struct Item {
   void require_map() const;
 };
 
+/// The text of a UTF-8 file, whose lines then end in LF or CRLF.
+std::string read_typed_file(const std::filesystem::path& path);
+
 /// Throws if the file is not YAML, and notes its duplicate keys.
 Item read_yaml(const std::filesystem::path& path, Problems& problems);
 

@@ -40,8 +40,7 @@ std::vector<std::string> config_labels(const text::Json& config) {
 }
 
 std::vector<std::string> line_labels(const std::filesystem::path& path) {
-  std::string text = text::read_text_file(path);
-  if (text.find('\n') == std::string::npos) std::ranges::replace(text, '\r', '\n');
+  const std::string text = read_typed_file(path);
   std::vector<std::string> names;
   for (const auto line : std::views::split(text, '\n')) {
     const std::string_view name = trimmed({line.begin(), line.end()});

@@ -124,7 +124,7 @@ void StepBuilder::repeat_for_each() {
     step_.body.graph.outputs[i].value = row;
   }
   Node node{.type = "Each", .label = "each"};
-  node.op = std::make_shared<const Parts>(normalized(graph()), iterated_, false);
+  node.op = std::make_shared<const InParts>(normalized(graph()), iterated_, false);
   const Graph& body = node.subgraphs.emplace_back(std::exchange(step_.body.graph, {}));
   Graph& outer = step_.body.graph;
   outer.name = body.name;
@@ -332,8 +332,8 @@ void StepBuilder::output(std::string name, ValueId value, bool extra) {
   step_.outputs.push_back({std::move(name), {}, extra});
 }
 
-void StepBuilder::withhold(const std::string& name, std::string reason) {
-  step_.withheld.try_emplace(name, std::move(reason));
+void StepBuilder::withhold(const std::string& name, const std::string& reason) {
+  step_.withheld.try_emplace(name, reason);
 }
 
 }  // namespace troupe::pipeline

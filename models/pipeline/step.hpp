@@ -87,14 +87,15 @@ class StepBuilder {
   /// Adds an ONNX operator, or a node with its own `op`, and returns its outputs.
   ValueId add(std::string type, std::vector<ValueId> inputs, Attributes attributes = {});
   std::vector<ValueId> add(Node node, size_t outputs);
-  /// `value`, held to the sizes that `type` fixes and with its class names. `role` is for messages.
-  ValueId expect(ValueId value, const Type& type, const std::string& role);
+  /// `value`, held to the sizes that `wanted` fixes and with its class names. `role` is for
+  /// messages.
+  ValueId expect(ValueId value, const Type& wanted, const std::string& role);
   /// Makes `graph` the step: wires its inputs, and gives its outputs.
   void include(const Graph& graph);
 
   void output(std::string name, ValueId value, bool extra = false);
   /// Notes why the step has no output of this name.
-  void withhold(const std::string& name, std::string reason);
+  void withhold(const std::string& name, const std::string& reason);
 
  private:
   void build(const StepKind& kind);

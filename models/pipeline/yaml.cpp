@@ -3,11 +3,12 @@
 #include <yaml-cpp/exceptions.h>
 #include <yaml-cpp/parser.h>
 
-#include <fstream>
 #include <map>
+#include <sstream>
 
 #include "graph/constant.hpp"
 #include "models/pipeline/item.hpp"
+#include "models/text/json.hpp"
 
 namespace troupe::pipeline {
 namespace {
@@ -136,14 +137,35 @@ class Reader final : public YAML::EventHandler {
   size_t counted_ = 0;
 };
 
+/// The usual causes, for which the parser's own words are no help.
+std::string_view hint(const YAML::Exception& error, std::string_view text) {
+  for (int line = 0; line < error.mark.line; ++line) text.remove_prefix(text.find('\n') + 1);
+  text = text.substr(0, text.find('\n'));
+  if (text.substr(0, text.find_first_not_of(" \t")).find('\t') != std::string_view::npos) {
+    return "; indent with spaces, not tabs";
+  }
+  if (text.find("\u00A0") != std::string_view::npos) return "; this line has a no-break space";
+  if (error.msg == YAML::ErrorMsg::END_OF_MAP_FLOW ||
+      error.msg == YAML::ErrorMsg::END_OF_SEQ_FLOW) {
+    return R"(; within braces, a type needs quotes, as in "float[batch,3]")";
+  }
+  return {};
+}
+
 }  // namespace
+
+std::string read_typed_file(const std::filesystem::path& path) {
+  std::string text = text::read_text_file(path);
+  if (text.find('\n') == std::string::npos) std::ranges::replace(text, '\r', '\n');
+  return text;
+}
 
 Item read_yaml(const std::filesystem::path& path, Problems& problems) {
   if (SourceFile(path).size() > limits::pipeline_bytes) {
     fail("{}: a pipeline may be at most {}", path.string(), format_bytes(limits::pipeline_bytes));
   }
-  std::ifstream stream(path, std::ios::binary);
-  if (!stream) fail("cannot read {}: {}", path.string(), std::generic_category().message(errno));
+  const std::string text = read_typed_file(path);
+  std::istringstream stream(text);
   Reader reader(path, problems);
   try {
     // A stray "," or "]" makes the parser give empty documents without end.
@@ -153,11 +175,7 @@ Item read_yaml(const std::filesystem::path& path, Problems& problems) {
       if (documents == most_documents) fail("{}: it is not valid YAML", path.string());
     }
   } catch (const YAML::Exception& error) {
-    const bool in_braces = error.msg == YAML::ErrorMsg::END_OF_MAP_FLOW ||
-                           error.msg == YAML::ErrorMsg::END_OF_SEQ_FLOW;
-    reader.at(error.mark)
-        .reject("it is not valid YAML: {}{}", error.msg,
-                in_braces ? R"(; within braces, a type needs quotes, as in "float[batch,3]")" : "");
+    reader.at(error.mark).reject("it is not valid YAML: {}{}", error.msg, hint(error, text));
   }
   return std::move(reader).document();
 }
