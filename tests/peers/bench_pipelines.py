@@ -24,7 +24,7 @@ BATCH = 32
 
 def build_small_member(folder: Path, seed: int) -> Path:
     """A chain of products that are each too small to share between threads."""
-    layers, width = 280, 48
+    layers, width = 140, 48
     random = np.random.default_rng(seed)
     names = ["x", *(f"h{i}" for i in range(1, layers)), "output"]
     nodes, weights = [], {}
