@@ -5,15 +5,20 @@
 #include <numbers>
 
 #include "graph/kernels/walk.hpp"
+#include "graph/kernels/wide.hpp"
 #include "memory/check.hpp"
 
 namespace troupe {
 namespace {
 
-constexpr int64_t block = 256;
+constexpr int64_t block = 512;
+
+std::byte* element(const Tensor& tensor, int64_t index) {
+  return tensor.data() + static_cast<size_t>(index) * size_of(tensor.dtype());
+}
 
 template <class Wide, class Function>
-void map(Wide* out, const std::array<const Wide*, 3>& in, int64_t n, const Function& function) {
+void map(Wide* out, const std::array<const Wide*, 3> in, int64_t n, const Function& function) {
   for (int64_t i = 0; i < n; ++i) {
     if constexpr (std::is_invocable_v<Function, Wide>) {
       out[i] = static_cast<Wide>(function(in[0][i]));
@@ -27,7 +32,7 @@ void map(Wide* out, const std::array<const Wide*, 3>& in, int64_t n, const Funct
 
 /// Signed overflow is undefined, so integers wrap as unsigned ones.
 template <class Wide>
-using Ring = std::conditional_t<std::is_integral_v<Wide>, uint64_t, Wide>;
+using Ring = std::conditional_t<std::is_same_v<Wide, int64_t>, uint64_t, Wide>;
 
 template <class Wide>
 Ring<Wide> ring(Wide x) {
@@ -40,7 +45,7 @@ Wide divide(Wide a, Wide b) {
     if (b == 0) fail("integer division by zero");
     if (std::is_signed_v<Wide> && b == static_cast<Wide>(-1)) return static_cast<Wide>(-ring(a));
   }
-  return a / b;
+  return static_cast<Wide>(a / b);
 }
 
 template <class Wide>
@@ -67,32 +72,33 @@ Wide power(Wide base, Wide exponent) {
   }
 }
 
-void compute_real(Primitive primitive, double* out, const std::array<const double*, 3>& in,
-                  int64_t n) {
+template <class Wide>
+void compute_real(Primitive primitive, Wide* out, const std::array<const Wide*, 3>& in, int64_t n) {
   const auto each = [&](const auto& function) { map(out, in, n, function); };
   switch (primitive) {
-    case Primitive::sqrt: return each([](double x) { return std::sqrt(x); });
-    case Primitive::exp: return each([](double x) { return std::exp(x); });
-    case Primitive::log: return each([](double x) { return std::log(x); });
-    case Primitive::sin: return each([](double x) { return std::sin(x); });
-    case Primitive::cos: return each([](double x) { return std::cos(x); });
-    case Primitive::log1p: return each([](double x) { return std::log1p(x); });
-    case Primitive::tan: return each([](double x) { return std::tan(x); });
-    case Primitive::asin: return each([](double x) { return std::asin(x); });
-    case Primitive::acos: return each([](double x) { return std::acos(x); });
-    case Primitive::atan: return each([](double x) { return std::atan(x); });
-    case Primitive::sinh: return each([](double x) { return std::sinh(x); });
-    case Primitive::cosh: return each([](double x) { return std::cosh(x); });
-    case Primitive::asinh: return each([](double x) { return std::asinh(x); });
-    case Primitive::acosh: return each([](double x) { return std::acosh(x); });
-    case Primitive::atanh: return each([](double x) { return std::atanh(x); });
-    case Primitive::tanh: return each([](double x) { return std::tanh(x); });
-    case Primitive::erf: return each([](double x) { return std::erf(x); });
-    case Primitive::floor: return each([](double x) { return std::floor(x); });
-    case Primitive::ceil: return each([](double x) { return std::ceil(x); });
-    case Primitive::round: return each([](double x) { return std::nearbyint(x); });
-    case Primitive::sigmoid: return each([](double x) { return 1 / (1 + std::exp(-x)); });
-    default: return each([](double x) { return x * std::erfc(-x / std::numbers::sqrt2) / 2; });
+    case Primitive::sqrt: return each([](Wide x) { return std::sqrt(x); });
+    case Primitive::exp: return each([](Wide x) { return std::exp(x); });
+    case Primitive::log: return each([](Wide x) { return std::log(x); });
+    case Primitive::sin: return each([](Wide x) { return std::sin(x); });
+    case Primitive::cos: return each([](Wide x) { return std::cos(x); });
+    case Primitive::log1p: return each([](Wide x) { return std::log1p(x); });
+    case Primitive::tan: return each([](Wide x) { return std::tan(x); });
+    case Primitive::asin: return each([](Wide x) { return std::asin(x); });
+    case Primitive::acos: return each([](Wide x) { return std::acos(x); });
+    case Primitive::atan: return each([](Wide x) { return std::atan(x); });
+    case Primitive::sinh: return each([](Wide x) { return std::sinh(x); });
+    case Primitive::cosh: return each([](Wide x) { return std::cosh(x); });
+    case Primitive::asinh: return each([](Wide x) { return std::asinh(x); });
+    case Primitive::acosh: return each([](Wide x) { return std::acosh(x); });
+    case Primitive::atanh: return each([](Wide x) { return std::atanh(x); });
+    case Primitive::tanh: return each([](Wide x) { return std::tanh(x); });
+    case Primitive::erf: return each([](Wide x) { return std::erf(x); });
+    case Primitive::floor: return each([](Wide x) { return std::floor(x); });
+    case Primitive::ceil: return each([](Wide x) { return std::ceil(x); });
+    case Primitive::round: return each([](Wide x) { return std::nearbyint(x); });
+    case Primitive::sigmoid: return each([](Wide x) { return 1 / (1 + std::exp(-x)); });
+    default:
+      return each([](Wide x) { return x * std::erfc(-x / std::numbers::sqrt2_v<Wide>) / 2; });
   }
 }
 
@@ -114,7 +120,6 @@ void compute_bits(Primitive primitive, Wide* out, const std::array<const Wide*, 
 template <class Wide>
 void compute(Primitive primitive, Wide* out, const std::array<const Wide*, 3>& in, int64_t n) {
   const auto each = [&](const auto& function) { map(out, in, n, function); };
-  const auto is_nan = [](Wide x) { return std::isnan(static_cast<double>(x)); };
   switch (primitive) {
     case Primitive::add: return each([](Wide a, Wide b) { return ring(a) + ring(b); });
     case Primitive::subtract: return each([](Wide a, Wide b) { return ring(a) - ring(b); });
@@ -131,9 +136,9 @@ void compute(Primitive primitive, Wide* out, const std::array<const Wide*, 3>& i
     case Primitive::max: return each([&](Wide a, Wide b) { return b > a || is_nan(b) ? b : a; });
     case Primitive::negate: return each([](Wide x) { return -ring(x); });
     case Primitive::abs: return each([](Wide x) { return x > 0 ? ring(x) : 0 - ring(x); });
-    case Primitive::equal: return each([](Wide a, Wide b) { return a == b; });
-    case Primitive::less: return each([](Wide a, Wide b) { return a < b; });
-    case Primitive::less_or_equal: return each([](Wide a, Wide b) { return a <= b; });
+    case Primitive::equal: return each([](Wide a, Wide b) { return a == b ? Wide{1} : 0; });
+    case Primitive::less: return each([](Wide a, Wide b) { return a < b ? Wide{1} : 0; });
+    case Primitive::less_or_equal: return each([](Wide a, Wide b) { return a <= b ? Wide{1} : 0; });
     case Primitive::select: return each([](Wide c, Wide a, Wide b) { return c != 0 ? a : b; });
     default:
       if constexpr (std::is_floating_point_v<Wide>) {
@@ -144,43 +149,74 @@ void compute(Primitive primitive, Wide* out, const std::array<const Wide*, 3>& i
   }
 }
 
-/// Computes up to a block of elements, a term at a time, in `room`.
+/// Runs a formula a term at a time, on up to a block of elements.
 template <class Wide>
-void run_wide(const Formula& formula, std::span<const Tensor* const> inputs, const Walk& walk,
-              const Walk::Offsets& offsets, int64_t skip, int64_t n, Wide* room) {
-  Wide* result = room;
-  for (const Formula::Term& term : formula.terms) {
-    if (term.primitive == Primitive::constant) {
-      convert(DType::float64, &term.constant, dtype_of<Wide>, result, 1);
-      std::fill_n(result + 1, n - 1, *result);
-    } else if (term.primitive == Primitive::input) {
-      const size_t i = term.operands[0];
-      const auto start = static_cast<size_t>(offsets[i] + skip * walk.stride(0, i));
-      const int64_t distinct = walk.stride(0, i) == 0 ? 1 : n;
-      convert(inputs[i]->dtype(), inputs[i]->data() + start * size_of(inputs[i]->dtype()),
-              dtype_of<Wide>, result, static_cast<size_t>(distinct));
-      std::fill(result + distinct, result + n, *result);
-    } else {
-      const auto at = [&](size_t i) -> const Wide* { return room + term.operands[i] * block; };
-      compute<Wide>(term.primitive, result, {at(0), at(1), at(2)}, n);
+class BlockRunner {
+ public:
+  BlockRunner(const Formula& formula, std::span<const Tensor* const> inputs, const Walk& walk,
+              Scratch& scratch)
+      : terms_(formula.terms),
+        inputs_(inputs),
+        walk_(walk),
+        room_(reinterpret_cast<Wide*>(scratch.floats(2 * std::ssize(terms_) * block))) {
+    for (size_t t = 0; t < terms_.size(); ++t) {
+      values_[t] = room(t);
+      if (terms_[t].primitive != Primitive::constant) continue;
+      convert(DType::float64, &terms_[t].constant, dtype_of<Wide>, room(t), 1);
+      std::fill_n(room(t), std::min(block, walk.size(0)), Wide{*room(t)});
     }
-    result += block;
   }
-}
+
+  /// Computes the `n` elements that start `skip` into a run, and writes them from `index` on.
+  void run(const Walk::Offsets& offsets, int64_t skip, int64_t n, const Tensor& out,
+           int64_t index) {
+    const bool direct = out.dtype() == dtype_of<Wide>;
+    for (size_t t = 0; t < terms_.size(); ++t) {
+      const auto& [primitive, operands, constant] = terms_[t];
+      if (primitive == Primitive::input) {
+        read(t, offsets[operands[0]], skip, n);
+      } else if (primitive != Primitive::constant) {
+        const bool last = direct && t + 1 == terms_.size();
+        compute<Wide>(primitive, last ? out.data<Wide>() + index : room(t),
+                      {values_[operands[0]], values_[operands[1]], values_[operands[2]]}, n);
+        if (last) return;
+      }
+    }
+    cast(dtype_of<Wide>, values_[terms_.size() - 1], out.dtype(), element(out, index), n);
+  }
+
+ private:
+  [[nodiscard]] Wide* room(size_t term) const { return room_ + term * block; }
+
+  void read(size_t term, int64_t offset, int64_t skip, int64_t n) {
+    const size_t i = terms_[term].operands[0];
+    const Tensor& input = *inputs_[i];
+    if (walk_.stride(0, i) == 0) {
+      if (skip != 0) return;  // The run's first block has filled it.
+      cast(input.dtype(), element(input, offset), dtype_of<Wide>, room(term), 1);
+      std::fill_n(room(term), n, Wide{*room(term)});
+    } else if (input.dtype() == dtype_of<Wide>) {
+      values_[term] = input.data<Wide>() + offset + skip;
+    } else {
+      cast(input.dtype(), element(input, offset + skip), dtype_of<Wide>, room(term), n);
+    }
+  }
+
+  std::span<const Formula::Term> terms_;
+  std::span<const Tensor* const> inputs_;
+  const Walk& walk_;
+  Wide* room_;
+  std::array<const Wide*, Formula::max_terms> values_;
+};
 
 template <class Wide>
 void map_wide(const Formula& formula, std::span<const Tensor* const> inputs, const Tensor& out,
               const Walk& walk, Workers& workers) {
-  const auto terms = std::ssize(formula.terms);
   workers.for_ranges(walk.count(), formula.ns(false), [&](auto first, auto last, Scratch& scratch) {
-    auto* room = reinterpret_cast<Wide*>(scratch.floats(2 * terms * block));
+    BlockRunner<Wide> runner(formula, inputs, walk, scratch);
     walk.for_runs(first, last, [&](const Walk::Offsets& offsets, int64_t index, int64_t count) {
       for (int64_t done = 0; done < count; done += block) {
-        const int64_t n = std::min(block, count - done);
-        run_wide(formula, inputs, walk, offsets, done, n, room);
-        convert(dtype_of<Wide>, room + (terms - 1) * block, out.dtype(),
-                out.data() + static_cast<size_t>(index + done) * size_of(out.dtype()),
-                static_cast<size_t>(n));
+        runner.run(offsets, done, std::min(block, count - done), out, index + done);
       }
     });
   });
@@ -205,7 +241,15 @@ void map_vectors(const VectorCode& code, double ns, std::span<const Tensor* cons
 
 void elementwise(const Formula& formula, const VectorCode* code,
                  std::span<const Tensor* const> inputs, const Tensor& out, Workers& workers) {
+  if (formula.terms.size() == 1 && inputs.size() == 1) {
+    const Tensor& in = *inputs[0];
+    return workers.for_ranges(out.count(), 0.2, [&](int64_t first, int64_t last, Scratch&) {
+      cast(in.dtype(), element(in, first), out.dtype(), element(out, first), last - first);
+    });
+  }
   boost::container::static_vector<Shape, Formula::max_inputs> strides;
+  bool all_bool = true;
+  bool fit_float32 = true;
   bool all_float32 = out.dtype() == DType::float32;
   bool any_floating = false;
   bool any_signed = false;
@@ -215,6 +259,8 @@ void elementwise(const Formula& formula, const VectorCode* code,
     for (const int64_t size : input->shape()) padded.push_back(size);
     strides.push_back(broadcast_strides(stored_shape(padded, out.layout()), out.rank()));
     if (input->dtype() != DType::float32) all_float32 = false;
+    if (input->dtype() != DType::boolean) all_bool = false;
+    if (input->dtype() != DType::boolean && input->dtype() != DType::float32) fit_float32 = false;
     if (is_floating(input->dtype())) {
       any_floating = true;
     } else if (is_integer(input->dtype()) && !is_unsigned(input->dtype())) {
@@ -224,6 +270,10 @@ void elementwise(const Formula& formula, const VectorCode* code,
   const Walk walk(out.stored_shape(), {strides.data(), strides.size()});
   if (code != nullptr && all_float32) {
     map_vectors(*code, formula.ns(true), inputs, out, walk, workers);
+  } else if (all_bool) {
+    map_wide<uint8_t>(formula, inputs, out, walk, workers);
+  } else if (fit_float32) {
+    map_wide<float>(formula, inputs, out, walk, workers);
   } else if (any_floating) {
     map_wide<double>(formula, inputs, out, walk, workers);
   } else if (any_signed) {

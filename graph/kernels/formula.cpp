@@ -40,7 +40,7 @@ double Formula::ns(bool vectorised) const {
   double total = 0.1;
   for (const Term& term : terms) {
     const bool slow = term.primitive >= Primitive::sqrt && term.primitive <= Primitive::power;
-    total += (slow ? 0.4 : 0.04) * (vectorised ? 1 : 25);
+    total += (slow ? 0.4 : 0.04) * (vectorised ? 1 : (slow ? 15 : 4));
   }
   return total;
 }

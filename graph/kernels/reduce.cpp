@@ -79,6 +79,9 @@ T extreme(DType dtype, bool lowest) {
 
 void reduce(Reduction reduction, const Tensor& in, AroundAxis axis, const Tensor& out,
             Workers& workers, Allocator& memory) {
+  if (in.dtype() == DType::float32 && reduction != Reduction::product) {
+    return reduce_floats(reduction, in.data<float>(), axis, out.data<float>(), workers);
+  }
   with_elements(in, memory, [&]<class T>(const T* x) {
     using W = Total<T>;
     const auto run = [&](W start, const auto& fold) {
@@ -100,6 +103,15 @@ void reduce(Reduction reduction, const Tensor& in, AroundAxis axis, const Tensor
 
 void arg_extreme(bool largest, bool last, const Tensor& in, AroundAxis axis, const Tensor& out,
                  Workers& workers, Allocator& memory) {
+  if (in.dtype() == DType::float32 && axis.inner == 1 && !last) {
+    const double ns = 10 + static_cast<double>(axis.length) * 0.15;
+    return workers.for_ranges(axis.outer, ns, [&](int64_t from, int64_t to, Scratch&) {
+      for (int64_t row = from; row < to; ++row) {
+        out.data<int64_t>()[row] =
+            first_extreme(largest, in.data<float>() + row * axis.length, axis.length);
+      }
+    });
+  }
   with_elements(in, memory, [&]<class T>(const T* elements) {
     const auto beats = [&](T a, T b) {
       return (largest ? a > b : a < b) || (is_nan(a) && !is_nan(b));
@@ -125,18 +137,25 @@ void arg_extreme(bool largest, bool last, const Tensor& in, AroundAxis axis, con
 void cumulative_sum(bool exclusive, bool reverse, const Tensor& in, AroundAxis axis,
                     const Tensor& out, Allocator& memory) {
   with_elements(in, memory, [&]<class T>(const T* x) {
-    const Tensor result = memory.tensor(dtype_of<T>, in.shape());
-    for (int64_t line = 0; line < axis.outer * axis.inner; ++line) {
-      const int64_t base = line / axis.inner * axis.length * axis.inner + line % axis.inner;
-      T sum = 0;
-      for (int64_t i = 0; i < axis.length; ++i) {
-        const int64_t at = base + (reverse ? axis.length - 1 - i : i) * axis.inner;
-        const T next = wrapping(sum, x[at], std::plus{});
-        result.data<T>()[at] = exclusive ? sum : next;
-        sum = next;
+    const Tensor result = room_as(out, dtype_of<T>, memory);
+    const int64_t step = reverse ? -axis.inner : axis.inner;
+    for (int64_t slab = 0; slab < axis.outer; ++slab) {
+      const int64_t start = (slab * axis.length + (reverse ? axis.length - 1 : 0)) * axis.inner;
+      T* sums = result.data<T>() + start;
+      for (int64_t j = 0; j < axis.inner; ++j) sums[j] = exclusive ? 0 : x[start + j];
+      T sum = *sums;
+      for (int64_t i = 1; i < axis.length; ++i) {
+        const T* next = x + start + (exclusive ? i - 1 : i) * step;
+        sums += step;
+        if (axis.inner == 1) {
+          *sums = sum = wrapping(sum, *next, std::plus{});
+          continue;
+        }
+        for (int64_t j = 0; j < axis.inner; ++j)
+          sums[j] = wrapping(sums[j - step], next[j], std::plus{});
       }
     }
-    write(result.data<T>(), result.count(), out, 0);
+    convert(result, out);
   });
 }
 

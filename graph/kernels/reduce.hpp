@@ -19,9 +19,15 @@ struct AroundAxis {
   }
 };
 
-/// Floats are summed as doubles. A NaN is both the largest and the smallest element.
+/// A NaN is both the largest and the smallest element.
 void reduce(Reduction reduction, const Tensor& in, AroundAxis axis, const Tensor& out,
             Workers& workers, Allocator& memory);
+
+/// The same for float32, and for any reduction but a product.
+void reduce_floats(Reduction reduction, const float* in, AroundAxis axis, float* out,
+                   Workers& workers);
+/// The position of the first largest or smallest element of a row that is not empty.
+int64_t first_extreme(bool largest, const float* row, int64_t length);
 
 /// Writes the int64 position of the largest or smallest element: the first of equals, or the last.
 void arg_extreme(bool largest, bool last, const Tensor& in, AroundAxis axis, const Tensor& out,

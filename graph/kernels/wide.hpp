@@ -10,10 +10,13 @@ namespace troupe {
 
 inline bool is_half(DType dtype) { return dtype == DType::float16 || dtype == DType::bfloat16; }
 
+/// `convert`, made fast for the common types.
+void cast(DType from, const void* source, DType to, void* target, int64_t count);
+
 /// Copies the elements of `from` into `to`, which has as many, unless the two are one.
 inline void convert(const Tensor& from, const Tensor& to) {
   if (from.data() == to.data()) return;
-  convert(from.dtype(), from.data(), to.dtype(), to.data(), static_cast<size_t>(to.count()));
+  cast(from.dtype(), from.data(), to.dtype(), to.data(), to.count());
 }
 
 /// `tensor` if it is of `dtype`, and otherwise unset room like it that is.

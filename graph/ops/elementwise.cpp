@@ -31,9 +31,7 @@ DType Elementwise::result_dtype(const Inference& in) const {
   if ((typing_ == Typing::logical || typing_ == Typing::select) && in.dtype(0) != DType::boolean) {
     fail("input 1 is {}, but must be bool", describe(in.input(0)));
   }
-  if (typing_ == Typing::floating && !is_floating(in.dtype(0))) {
-    fail("input 1 is {}, but must be floating-point", describe(in.input(0)));
-  }
+  if (typing_ == Typing::floating && !is_floating(in.dtype(0))) in.require_float32(0);
   if (typing_ == Typing::integer && !is_integer(in.dtype(0))) {
     fail("input 1 is {}, but must hold integers", describe(in.input(0)));
   }
@@ -118,7 +116,10 @@ Expr celu(Expr x, AttributeReader& attributes) {
 }
 
 Expr thresholded_relu(Expr x, AttributeReader& attributes) {
-  return x.number(attributes.real("alpha", 1)).apply(P::less, x).apply(P::select, x, x.number(0));
+  // The step is made by rounding, as comparisons have no vector form.
+  const double alpha = attributes.real("alpha", 1);
+  const Expr kept = x.at_least(alpha);
+  return (kept + -alpha).at_most(1).apply(P::ceil) * kept;
 }
 
 std::shared_ptr<const Op> make_shrink(AttributeReader& attributes) {

@@ -13,7 +13,7 @@ class Elementwise final : public Operator {
   /// Which element types it takes and gives.
   enum class Typing : uint8_t {
     numeric,     ///< All the same.
-    floating,    ///< All the same, and floating.
+    floating,    ///< All the same. Integers go through float32.
     integer,     ///< All the same, and integers.
     comparison,  ///< The inputs are the same, and the output is bool.
     logical,     ///< All bool.

@@ -133,8 +133,9 @@ struct ReverseSequence final : Operator {
     in.require_rank(0, 2);
     in.require_dims(1, {in.dims(0)[batch_axis]});
     in.output().dims = in.dims(0);
-    in.keep_rows_unless(
-        [&](size_t input, size_t rows) { return input == 0 && rows != batch_axis; });
+    in.keep_rows_unless([&](size_t input, size_t rows) {
+      return input == 0 ? rows != batch_axis || !in.row_axes[1] : !in.row_axes[0];
+    });
   }
 
   void run(const Invocation& call) const override {

@@ -3,7 +3,7 @@
 #include <numeric>
 
 #include "graph/kernels/copy.hpp"
-#include "graph/ops/registry.hpp"
+#include "graph/ops/composite.hpp"
 
 namespace troupe {
 namespace {
@@ -76,6 +76,16 @@ struct GlobalPool final : Operator {
   }
 };
 
+Composite::Definition global_lp_pool(AttributeReader& attributes) {
+  return [p = static_cast<double>(attributes.integer("p", 2))](Expansion& e) {
+    const ValueId x = e.source().input(0);
+    const ValueId powers = e.add("Pow", {e.add("Abs", {x}), e.like(p, x)});
+    const ValueId sum =
+        e.add("GlobalSumPool", {powers}, {}, std::make_shared<const GlobalPool>(Reduction::sum));
+    return std::vector{e.add("Pow", {sum, e.like(1 / p, x)})};
+  };
+}
+
 struct ArgExtreme final : Operator {
   bool largest;
   int64_t axis;
@@ -140,6 +150,7 @@ std::vector<OpSpec> reduction_ops() {
       spec<Reduce>("ReduceMin", 1, 2, 1, Reduction::min),
       spec<GlobalPool>("GlobalAveragePool", 1, 1, 1, Reduction::mean),
       spec<GlobalPool>("GlobalMaxPool", 1, 1, 1, Reduction::max),
+      composite("GlobalLpPool", 1, 1, global_lp_pool),
       spec<ArgExtreme>("ArgMax", 1, 1, 1, true),
       spec<ArgExtreme>("ArgMin", 1, 1, 1, false),
       spec<CumSum>("CumSum", 2, 2),

@@ -10,9 +10,11 @@ std::span<const OpSpec> all_ops() {
   static const auto specs = [] {
     std::vector<OpSpec> all;
     for (const auto family :
-         {algebra_ops, composite_ops, control_ops, elementwise_ops, extension_ops, generator_ops,
-          indexing_ops, matmul_ops, movement_ops, normalization_ops, reduction_ops, resize_ops,
-          scatter_ops, sequence_ops, shape_ops, sorting_ops, window_ops}) {
+         {algebra_ops,    composite_ops, control_ops,   elementwise_ops, extension_ops,
+          generator_ops,  indexing_ops,  matmul_ops,    movement_ops,    normalization_ops,
+          random_ops,     recurrent_ops, reduction_ops, resize_ops,      sampling_ops,
+          scatter_ops,    sequence_ops,  shape_ops,     signal_ops,      sorting_ops,
+          statistics_ops, string_ops,    unfolding_ops, window_ops}) {
       std::ranges::move(family(), std::back_inserter(all));
     }
     std::ranges::sort(all, {}, [](const OpSpec& s) { return std::pair(s.name, s.max_outputs); });

@@ -6,6 +6,7 @@
 
 #include "graph/graph.hpp"
 #include "graph/kernels/wide.hpp"
+#include "graph/ops/nested.hpp"
 
 namespace troupe {
 namespace {
@@ -65,7 +66,7 @@ struct TextCast final : Operator {
 
 class OnStringCodes final : public Operator {
  public:
-  OnStringCodes(std::shared_ptr<const Operator> op, bool ranked, std::vector<bool> textual)
+  OnStringCodes(std::shared_ptr<const Op> op, bool ranked, std::vector<bool> textual)
       : Operator({.shape_inputs = op->traits().shape_inputs,
                   .dynamic = true,
                   .tiled = false,
@@ -78,27 +79,14 @@ class OnStringCodes final : public Operator {
     in.adaptable = true;
     const bool finished = apply_rule(*op_, in);
     in.adaptation = Inference::Adaptation::none;
+    in.adapted = DType::undefined;
     if (!finished) throw Inference::NotKnownYet{};
   }
 
   void run(const Invocation& call) const override {
     std::vector<Value> values(call.inputs.size());
     const std::vector<std::string_view> table = encode(call, values);
-    std::vector<Type> types(values.size());
-    std::vector<const Type*> given_types(values.size());
-    std::vector<const Value*> given(values.size());
-    for (size_t i = 0; i < values.size(); ++i) {
-      if (!call.has(i)) continue;
-      given[i] = &values[i];
-      given_types[i] = &(types[i] = Type::holding(values[i].tensor()));
-    }
-    Inference in(given_types, call.outputs.size());
-    apply_rule(*op_, in);
-    for (size_t i = 0; i < call.outputs.size() && !op_->traits().dynamic; ++i) {
-      call.outputs[i] = call.memory.tensor(in.output(i).dtype, in.output(i).shape());
-    }
-    invoke(*op_, {given, call.outputs, call.workers, call.memory});
-
+    std::ranges::move(run_nested(op_, values, call.outputs.size(), call), call.outputs.begin());
     for (size_t i = 0; i < call.outputs.size(); ++i) {
       if (!textual_[i]) continue;
       std::vector<std::string_view> strings;
@@ -132,7 +120,7 @@ class OnStringCodes final : public Operator {
     return sorted;
   }
 
-  std::shared_ptr<const Operator> op_;
+  std::shared_ptr<const Op> op_;
   bool ranked_;
   std::vector<bool> textual_;
 };
@@ -153,10 +141,12 @@ Tensor cast_with_text(const Tensor& from, DType to, Allocator& memory) {
 
 std::shared_ptr<const Op> make_text_cast(DType to) { return std::make_shared<const TextCast>(to); }
 
-std::shared_ptr<const Op> on_string_codes(std::shared_ptr<const Operator> op,
-                                          Inference::Adaptation codes, std::vector<bool> textual) {
+std::shared_ptr<const Op> on_string_codes(std::shared_ptr<const Op> op, const Inference& inferred) {
+  std::vector<bool> textual;
+  textual.reserve(inferred.outputs.size());
+  for (const Type& type : inferred.outputs) textual.push_back(type.dtype == DType::string);
   return std::make_shared<const OnStringCodes>(
-      std::move(op), codes == Inference::Adaptation::to_ranks, std::move(textual));
+      std::move(op), inferred.adaptation == Inference::Adaptation::to_ranks, std::move(textual));
 }
 
 }  // namespace troupe

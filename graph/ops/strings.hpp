@@ -9,9 +9,8 @@ Tensor cast_with_text(const Tensor& from, DType to, Allocator& memory);
 /// The operator for a Cast to or from strings.
 std::shared_ptr<const Op> make_text_cast(DType to);
 
-/// Runs `op`, which copies or compares numbers, on int64 codes in place of its string inputs. The
-/// outputs flagged in `textual` are turned back into strings. The empty string has the code 0.
-std::shared_ptr<const Op> on_string_codes(std::shared_ptr<const Operator> op,
-                                          Inference::Adaptation codes, std::vector<bool> textual);
+/// Makes `op`, which copies or compares numbers, run on int64 codes in place of strings, as its
+/// rule has asked in `inferred`. The empty string has the code 0.
+std::shared_ptr<const Op> on_string_codes(std::shared_ptr<const Op> op, const Inference& inferred);
 
 }  // namespace troupe

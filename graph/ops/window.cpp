@@ -5,6 +5,12 @@
 namespace troupe {
 namespace {
 
+int64_t at(const Ints& values, size_t i, int64_t otherwise) {
+  return values.empty() ? otherwise : values[i];
+}
+
+}  // namespace
+
 Ints read_sizes(AttributeReader& attributes, std::string_view name, int64_t least) {
   Ints sizes = attributes.integers(name);
   if (std::ranges::any_of(sizes, [&](int64_t size) { return size < least || size > INT32_MAX; })) {
@@ -12,12 +18,6 @@ Ints read_sizes(AttributeReader& attributes, std::string_view name, int64_t leas
   }
   return sizes;
 }
-
-int64_t at(const Ints& values, size_t i, int64_t otherwise) {
-  return values.empty() ? otherwise : values[i];
-}
-
-}  // namespace
 
 Window::Window(AttributeReader& attributes)
     : auto_pad_(
@@ -28,16 +28,40 @@ Window::Window(AttributeReader& attributes)
   if (auto_pad_ != AutoPad::none) pads_.clear();
 }
 
-Dims Window::output(const Dims& input, const Dims& kernel, bool round_up) const {
+void Window::check_axes(const Dims& image, const Dims& kernel) const {
   const size_t n = kernel.size();
   const auto fits = [](const Ints& values, size_t count) {
     return values.empty() || values.size() == count;
   };
-  if (input.size() != n + 2 || !fits(strides_, n) || !fits(dilations_, n) || !fits(pads_, 2 * n)) {
+  if (image.size() != n + 2 || !fits(strides_, n) || !fits(dilations_, n) || !fits(pads_, 2 * n)) {
     fail("the kernel {}, strides, dilations and pads do not fit the input {}", to_string(kernel),
-         to_string(input));
+         to_string(image));
   }
   if (n < 1 || n > 3) unsupported("only windows of 1 to 3 axes are supported");
+}
+
+Dims Window::input(const Dims& output, const Dims& kernel, const Ints& extra) const {
+  check_axes(output, kernel);
+  const size_t n = kernel.size();
+  if (!extra.empty() && extra.size() != n) fail("output_padding does not have {} sizes", n);
+  Dims dims = output;
+  for (size_t i = 0; i < n; ++i) {
+    Dim& size = dims[i + 2];
+    size = size * at(strides_, i, 1);
+    if (auto_pad_ >= AutoPad::same_upper) continue;
+    size = size + (kernel[i] - 1) * at(dilations_, i, 1) +
+           (1 - at(strides_, i, 1) + at(extra, i, 0) - at(pads_, i, 0) - at(pads_, n + i, 0));
+  }
+  return dims;
+}
+
+void Window::pad_to_fit() {
+  if (auto_pad_ != AutoPad::same_upper) auto_pad_ = AutoPad::same_lower;
+}
+
+Dims Window::output(const Dims& input, const Dims& kernel, bool round_up) const {
+  check_axes(input, kernel);
+  const size_t n = kernel.size();
   Dims dims = input;
   for (size_t i = 0; i < n; ++i) {
     Dim& size = dims[i + 2];
@@ -170,7 +194,8 @@ Pool::Pool(AttributeReader& attributes, Pooling pooling)
       round_up_(attributes.flag("ceil_mode")),
       pooling_(pooling) {
   if (pooling == Pooling::max) {
-    attributes.flag("storage_order");  // It concerns only the output of indices.
+    attributes.flag(
+        "storage_order");  // It concerns only the indices, which another operator gives.
   } else if (attributes.flag("count_include_pad")) {
     pooling_ = Pooling::average_with_padding;
   }

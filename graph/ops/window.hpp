@@ -7,6 +7,9 @@
 
 namespace troupe {
 
+/// A list of sizes, each of which must be `least` or more.
+Ints read_sizes(AttributeReader& attributes, std::string_view name, int64_t least);
+
 /// The attributes that convolution and pooling share. The kernel's size is given apart.
 class Window {
  public:
@@ -14,12 +17,18 @@ class Window {
 
   /// The output's dimensions, with the input's channels.
   [[nodiscard]] Dims output(const Dims& input, const Dims& kernel, bool round_up = false) const;
+  /// The reverse: those of the input that gives `output`, with `extra` pixels after each axis.
+  [[nodiscard]] Dims input(const Dims& output, const Dims& kernel, const Ints& extra) const;
   [[nodiscard]] Geometry geometry(const Shape& input, std::span<const int64_t> kernel,
                                   const Shape& output) const;
   [[nodiscard]] bool is_dense() const;
+  /// Makes the padding whatever the sizes given to `geometry` call for.
+  void pad_to_fit();
 
  private:
   enum class AutoPad : uint8_t { none, valid, same_upper, same_lower };
+
+  void check_axes(const Dims& image, const Dims& kernel) const;
 
   AutoPad auto_pad_;
   Ints strides_;

@@ -65,13 +65,8 @@ class Adapter {
   }
 
   static void use_codes(Node& node, const Inference& in) {
-    std::vector<bool> textual;
-    textual.reserve(in.outputs.size());
-    for (const Type& type : in.outputs) textual.push_back(type.dtype == DType::string);
-    node.op = node.type == "Cast"
-                  ? make_text_cast(in.outputs[0].dtype)
-                  : on_string_codes(std::dynamic_pointer_cast<const Operator>(node.op),
-                                    in.adaptation, std::move(textual));
+    node.op =
+        node.type == "Cast" ? make_text_cast(in.outputs[0].dtype) : on_string_codes(node.op, in);
     // Other passes must not take it for the numeric operator.
     node.type = "String" + node.type;
   }

@@ -4,6 +4,7 @@
 // inputs are known, and as symbols through the operators that exporters do shape arithmetic with.
 #include "graph/kernels/walk.hpp"
 #include "graph/ops/elementwise.hpp"
+#include "graph/ops/limits.hpp"
 #include "graph/passes/passes.hpp"
 
 namespace troupe {
@@ -126,8 +127,14 @@ void follow_elements(const Node& node, Types inputs, std::vector<Type>& outputs)
     output = Type::holding(contents_as_tensor(output));
 }
 
+/// Thrown past the handlers for a node's own faults.
+struct TooIntricate {};
+
+std::vector<Error> infer(Graph& graph, size_t repeats);
+
 std::vector<Type> infer_subgraph(const Graph& outer, Node& node, size_t index,
-                                 std::vector<Type> inputs) {
+                                 std::vector<Type> inputs, size_t repeats) {
+  if (repeats > limits::subgraph_inferences) throw TooIntricate{};
   Graph& subgraph = node.subgraphs.at(index);
   if (inputs.size() + node.captures != subgraph.inputs.size()) {
     fail("{} has {} inputs, but is given {}", subgraph.name, subgraph.inputs.size() - node.captures,
@@ -138,23 +145,23 @@ std::vector<Type> infer_subgraph(const Graph& outer, Node& node, size_t index,
     inputs.back().known = outer.type(captured).known;
   }
   for (size_t i = 0; i < inputs.size(); ++i) subgraph.values[subgraph.inputs[i]].type = inputs[i];
-  infer_types(subgraph);
+  infer(subgraph, repeats);
   std::vector<Type> outputs;
   outputs.reserve(subgraph.outputs.size());
   for (const auto& output : subgraph.outputs) outputs.push_back(subgraph.type(output.value));
   return outputs;
 }
 
-}  // namespace
-
-std::vector<Error> infer_types(Graph& graph) {
+/// `repeats` is how often the controls around the graph have come back to it.
+std::vector<Error> infer(Graph& graph, size_t repeats) {
   std::vector<Error> problems;
   for (Node& node : graph.nodes) {
     const auto inputs = graph.input_types(node);
     Inference in(inputs, node.outputs.size());
     in.adaptable = true;
+    std::vector<size_t> visits(node.subgraphs.size());
     in.subgraphs = [&](size_t index, std::vector<Type> types) {
-      return infer_subgraph(graph, node, index, std::move(types));
+      return infer_subgraph(graph, node, index, std::move(types), repeats * ++visits.at(index));
     };
     try {
       if (apply_rule(*node.op, in) && in.adaptation == Inference::Adaptation::none) {
@@ -169,6 +176,14 @@ std::vector<Error> infer_types(Graph& graph) {
     }
   }
   return problems;
+}
+
+}  // namespace
+
+std::vector<Error> infer_types(Graph& graph) try {
+  return infer(graph, 1);
+} catch (const TooIntricate&) {
+  unsupported("{}: its loops nest too deeply for their types to be worked out", graph.name);
 }
 
 }  // namespace troupe

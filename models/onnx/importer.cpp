@@ -5,6 +5,7 @@
 
 #include "graph/ops/registry.hpp"
 #include "graph/passes/editor.hpp"
+#include "models/onnx/rewrite.hpp"
 #include "models/onnx/upgrade.hpp"
 
 namespace troupe {
@@ -91,9 +92,11 @@ class GraphImporter {
         graph.set_constant(value, context.tensors.read(tensor));
       });
     }
-    if (proto.sparse_initializer_size() != 0) {
-      problems.add("initializers",
-                   Error("sparse tensors are not supported", Error::Kind::unsupported));
+    for (const auto& sparse : proto.sparse_initializer()) {
+      problems.attempt("initializer \"" + sparse.values().name() + '"', [&] {
+        const ValueId value = define(sparse.values().name());
+        graph.set_constant(value, context.tensors.read(sparse));
+      });
     }
     // Older files list their initializers among their inputs.
     const auto initializers = static_cast<ValueId>(graph.values.size());
@@ -158,7 +161,7 @@ class GraphImporter {
   void import_node(const onnx::NodeProto& proto, Node node) {
     if (node.outputs.empty()) fail("it has no outputs");
     if (node.type == "Constant") return import_constant(proto, node);
-    if (find_op(node.type) == nullptr) {
+    if (find_op(current_name(node.type)) == nullptr) {
       // Its subgraphs may hold more that the user should hear of.
       for (const auto& attribute : proto.attribute()) {
         if (attribute.has_g()) GraphImporter(context_, attribute.g(), this);
@@ -172,7 +175,7 @@ class GraphImporter {
     for (const auto& attribute : proto.attribute()) {
       if (attribute.has_g()) {
         subgraphs[attribute.name()] = &attribute.g();
-      } else {
+      } else if (!attribute.has_tp()) {  // An empty optional needs no type.
         node.attributes[attribute.name()] = import_attribute(attribute);
       }
     }
@@ -189,6 +192,9 @@ class GraphImporter {
     if (node.outputs.size() != 1 || proto.attribute_size() != 1)
       fail("it must have one value and one output");
     const auto& value = proto.attribute(0);
+    if (value.has_sparse_tensor()) {
+      return graph.set_constant(node.outputs[0], context_.tensors.read(value.sparse_tensor()));
+    }
     graph.set_constant(node.outputs[0], value.has_t()
                                             ? context_.tensors.read(value.t())
                                             : Constant(to_tensor(import_attribute(value))));
@@ -251,7 +257,15 @@ Graph import_model(const onnx::ModelProto& model, const std::string& name, Tenso
     unsupported("{}: it uses opset {}, but Troupe reads opsets up to {}", name, context.opset,
                 newest_opset);
   }
-  GraphImporter importer(context, model.graph(), nullptr);
+  std::optional<onnx::ModelProto> rewritten;
+  try {
+    if (model.functions_size() != 0 || context.opset == 8)
+      inline_functions(rewritten.emplace(model));
+    if (context.opset == 8) unbatch_scans(*rewritten->mutable_graph());
+  } catch (const Error& error) {
+    throw error.within(name);
+  }
+  GraphImporter importer(context, rewritten ? rewritten->graph() : model.graph(), nullptr);
   throw_if_any(context.problems.errors(name));
   if (importer.graph.outputs.empty()) fail("{}: the model has no outputs", name);
   importer.graph.name = name;

@@ -9,6 +9,7 @@
 #include <system_error>
 
 #include "memory/check.hpp"
+#include "models/onnx/other_formats.hpp"
 
 namespace troupe {
 namespace {
@@ -75,6 +76,7 @@ bool copy_without_weights(pb::io::CodedInputStream& in, const pb::Descriptor& ty
 onnx::ModelProto read_model_file(const std::filesystem::path& path) {
   const uintmax_t size = std::filesystem::file_size(path);
   if (size >= INT_MAX) {
+    refuse_other_formats(path);
     fail("{}: an ONNX file cannot exceed 2 GiB; save its weights as external data", path.string());
   }
   const int descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC);
@@ -88,6 +90,7 @@ onnx::ModelProto read_model_file(const std::filesystem::path& path) {
   onnx::ModelProto model;
   if (!copy_without_weights(in, *onnx::ModelProto::descriptor(), slim) ||
       !model.ParseFromString(slim) || !model.has_graph()) {
+    refuse_other_formats(path);
     fail("{}: it is not an ONNX model, or it is cut short", path.string());
   }
   return model;

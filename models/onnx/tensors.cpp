@@ -4,6 +4,8 @@
 #include <charconv>
 
 #include "memory/check.hpp"
+#include "models/onnx/limits.hpp"
+#include "models/onnx/other_formats.hpp"
 
 namespace troupe {
 namespace {
@@ -67,11 +69,13 @@ std::shared_ptr<const SourceFile> TensorReader::open(const std::string& location
   const fs::path path = model.parent_path() / location;
   std::error_code ignored;
   const fs::path target = fs::weakly_canonical(path, ignored);
-  if (!is_within(target, fs::canonical(model.parent_path())) &&
-      !is_within(target, fs::canonical(model).parent_path())) {
+  if (!is_within(path.lexically_normal(), model.lexically_normal().parent_path()) ||
+      (!is_within(target, fs::canonical(model.parent_path())) &&
+       !is_within(target, fs::canonical(model).parent_path()))) {
     fail("its external data \"{}\" is outside the model's folder", location);
   }
   auto file = std::make_shared<const SourceFile>(path);
+  refuse_lfs_pointer(path);
   return files_[location] = std::move(file);
 }
 
@@ -94,6 +98,36 @@ Constant TensorReader::read(const onnx::TensorProto& tensor) {
     if (entry.key() == "length") check_bytes(dtype, shape, parse_number(entry));
   }
   return {dtype, shape, {open(location), offset}};
+}
+
+Constant TensorReader::read(const onnx::SparseTensorProto& sparse) {
+  const Tensor values = read(sparse.values()).read();
+  const Tensor indices = read(sparse.indices()).read();
+  const Shape shape({sparse.dims().data(), static_cast<size_t>(sparse.dims_size())});
+  densified_bytes_ += byte_size(values.dtype(), shape);
+  if (densified_bytes_ > limits::densified_bytes) {
+    unsupported("sparse tensors may take only {} with their zeros",
+                format_bytes(limits::densified_bytes));
+  }
+  // An index is a position among all the elements, or else one on each axis.
+  const Shape axes = indices.rank() == 1 ? Shape{shape.count()} : shape;
+  if (indices.count() != values.count() * std::ssize(axes)) {
+    fail("the indices {} do not fit the values {}", describe(indices), describe(values));
+  }
+  const auto* index = indices.elements<int64_t>().data();
+  const Tensor dense(values.dtype(), shape);
+  std::fill_n(dense.data(), dense.bytes(), std::byte{});
+  const auto size = static_cast<int64_t>(size_of(values.dtype()));
+  for (int64_t i = 0; i < values.count(); ++i) {
+    int64_t position = 0;
+    for (const int64_t length : axes) {
+      if (*index < 0 || *index >= length)
+        fail("index {} is out of range for {}", *index, to_string(shape));
+      position = position * length + *index++;
+    }
+    std::copy_n(values.data() + i * size, size, dense.data() + position * size);
+  }
+  return Constant(dense);
 }
 
 }  // namespace troupe

@@ -17,12 +17,15 @@ class TensorReader {
 
   /// Checks the declared size against the data before it allocates anything.
   Constant read(const onnx::TensorProto& tensor);
+  /// Writes out its zeros.
+  Constant read(const onnx::SparseTensorProto& sparse);
 
  private:
   std::shared_ptr<const SourceFile> open(const std::string& location);
 
   /// By location, where the empty one is the file itself.
   std::map<std::string, std::shared_ptr<const SourceFile>> files_;
+  size_t densified_bytes_ = 0;
 };
 
 }  // namespace troupe

@@ -48,11 +48,13 @@ class Upgrader {
   std::vector<Node> upgrade() && {
     if (opset_ < 7) drop_early_attributes();
     move_attributes();
-    if (is({"BatchNormalization"}, 9) && flag("spatial", true)) node_.attributes.erase("spatial");
+    // The parameters' shapes say as much, and the rule checks those.
+    if (is({"BatchNormalization"}, 9)) node_.attributes.erase("spatial");
     if (is({"RoiAlign"}, 16)) set("coordinate_transformation_mode", "output_half_pixel");
-    if (is({"Scatter"})) node_.type = "ScatterElements";
+
     if (is({"Upsample"}) || is({"Resize"}, 11)) widen_resize();
     if (is({"Softmax", "LogSoftmax", "Hardmax"}, 13)) flatten_rows();
+    node_.type = current_name(node_.type);
     nodes_.push_back(std::move(node_));
     return std::move(nodes_);
   }
@@ -111,7 +113,7 @@ class Upgrader {
   void widen_resize() {
     set("coordinate_transformation_mode", "asymmetric");
     set("nearest_mode", node_.type == "Upsample" ? "floor" : "");
-    node_.type = "Resize";
+
     if (node_.inputs.size() > 1) node_.inputs.insert(node_.inputs.begin() + 1, no_value);
   }
 
@@ -133,6 +135,11 @@ class Upgrader {
 };
 
 }  // namespace
+
+std::string current_name(const std::string& type) {
+  if (type == "Scatter") return "ScatterElements";
+  return type == "Upsample" ? "Resize" : type;
+}
 
 std::vector<Node> upgrade(Node node, int64_t opset, Graph& graph) {
   return Upgrader(std::move(node), opset, graph).upgrade();

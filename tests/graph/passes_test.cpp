@@ -64,7 +64,7 @@ TEST_CASE("transformer patterns fuse and keep their meaning", "[passes]") {
            {gate + " a = Mul(half, h)  y = Mul(g, a)", "Linear"},
            {"h = MatMul(x, w1)  a = Add(h, b1)  m = Mul(a, b2)  r = Add(m, x)  y = Relu(r)",
             "Linear"},
-           {"h = MatMul(x, w1)  r = Relu(h)  y = Add(r, b1)", "Add Linear"},
+           {"h = MatMul(x, w1)  r = Relu(h)  y = Add(r, b1)", "Elementwise Linear"},
            {"h = MatMul(x, w1)  y = Add(h, h)", "Linear"},
            {"s = Sigmoid(x)  a = Mul(x, s)  b = Sub(one, a)  c2 = Div(b1, b)  y = Max(c2, a, half)",
             "Elementwise"},

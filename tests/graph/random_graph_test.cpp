@@ -28,6 +28,15 @@ std::string random_graph(std::mt19937& random) {
       "{0}m = ReduceMean<axes = [3]>({1})  {0} = Sub({2}, {0}m)",
       "{0}c = Concat<axis = 1>({1}, {2})  {0}a, {0} = Split<axis = 1>({0}c)",
       "{0}g = Greater({1}, {1})  {0} = Where({0}g, {3}, {2})",
+      "{0}u = Resize<mode = \"linear\">({1}, , twice)  {0} = Slice({0}u, i1, far, i3, i2)",
+      "{0}p = Pad<mode = \"edge\">({1}, pads)  {0} = Slice({0}p, i1, far, i1)",
+      "{0}k, {0}i = TopK({1}, i3)  {0}m = ReduceMax<axes = [3]>({0}k)  {0} = Sub({2}, {0}m)",
+      "{0}l = Cast<to = 11>({1})  {0}r = Relu({0}l)  {0} = CastLike({0}r, {2})",
+      "{0} = Einsum<equation = \"nchw,vw->nchv\">({1}, matrix)",
+      "{0} = ConvTranspose<pads = [1, 1, 1, 1]>({1}, kernel)",
+      "{0}z = Mul({3}, {3})  {0}t = Trilu({1})  {0} = Add({0}t, {0}z)",
+      "{0} = Loop(rounds, , {1}) <body = b (int64 i, bool c, float[] s) => (bool c, float[] r) {{"
+      " r = Sub({2}, s) }}>",
       "{0} = If(flag) <then_branch = t () => (float[] r) {{ r = Add({1}, {2}) }},"
       " else_branch = e () => (float[] r) {{ r = Identity({2}) }}>"};
   const std::vector<std::string> small{"scalar", "row", "channel", "side"};
@@ -60,6 +69,13 @@ TEST_CASE("random graphs agree with fusion, reuse and threads on and off", "[pas
   };
   const Initializers weights{{"scalar", Tensor::scalar(0.75F)},
                              {"low", Tensor::scalar(-0.5F)},
+                             {"rounds", Tensor::scalar(int64_t{2})},
+                             {"i1", ints({1})},
+                             {"i2", ints({2})},
+                             {"i3", ints({3})},
+                             {"far", ints({INT64_MAX})},
+                             {"pads", ints({0, 0, 0, 0, 0, 1, 0, 0})},
+                             {"twice", floats({1, 1, 1, 2})},
                              {"row", random_tensor({16}, 2)},
                              {"channel", random_tensor({16, 1, 1}, 3)},
                              {"matrix", scaled(random_tensor({16, 16}, 4), 0.4F)},
