@@ -2,6 +2,7 @@
 
 #include <pthread.h>
 
+#include <algorithm>
 #include <caf/resumable.hpp>
 #include <chrono>
 #include <utility>
@@ -67,7 +68,7 @@ void SeatWorkers::run_tiles(int64_t tiles, bool shared, TileBody body) {
 
 Pool::Pool(caf::actor_system& system, size_t threads) : unclaimed_(threads) {
   for (size_t i = 0; i < threads; ++i)
-    free_seats_.push_back(&seats_.emplace_back(*this, system, i, threads));
+    free_seats_.insert(free_seats_.begin(), &seats_.emplace_back(*this, system, i, threads));
   try {
     for (size_t i = 0; i < threads; ++i) threads_.emplace_back([this] { run_thread(); });
   } catch (...) {
@@ -85,18 +86,29 @@ void Pool::stop() {
   for (std::thread& thread : std::exchange(threads_, {})) thread.join();
 }
 
-void Pool::push(Job job) {
+void Pool::push(Job job, std::chrono::nanoseconds delay) {
+  const Time now = Clock::now();
   const std::scoped_lock lock(mutex_);
-  queue_.push_back(job);
-  queued_.store(queue_.size());
+  enqueue(job, now, delay);
   wake(queue_.size());
+}
+
+void Pool::enqueue(Job job, Time now, std::chrono::nanoseconds delay) {
+  const Time due = now + delay;
+  if (queue_.empty()) waiting_since_.store(now, std::memory_order_relaxed);
+  if (queue_.empty() || queue_.back().due <= due) {
+    queue_.push_back({job, due});
+  } else {
+    queue_.insert(std::ranges::upper_bound(queue_, due, {}, &Queued::due), {job, due});
+  }
+  queued_.store(queue_.size());
 }
 
 Job Pool::pop() {
   if (queued_.load(std::memory_order_relaxed) == 0) return {};
   const std::scoped_lock lock(mutex_);
   if (queue_.empty()) return {};
-  const Job job = queue_.front();
+  const Job job = queue_.front().job;
   queue_.pop_front();
   queued_.store(queue_.size());
   wake(queue_.size());
@@ -119,10 +131,7 @@ Seat& Pool::take_seat() {
 }
 
 void Pool::give_seat(Seat& seat) {
-  if (seat.next_.function != nullptr) {
-    queue_.push_back(std::exchange(seat.next_, {}));
-    queued_.store(queue_.size());
-  }
+  if (seat.next_.function != nullptr) enqueue(std::exchange(seat.next_, {}), Clock::now());
   free_seats_.push_back(&seat);
   ++unclaimed_;
   wake(queue_.size() + open_loops_);
@@ -170,18 +179,18 @@ bool Pool::is_working_here() const {
 void Pool::serve(Seat& seat, const std::atomic<bool>* done) {
   const FlushDenormals flush;
   Seat* const outer = std::exchange(current_seat, &seat);
-  Clock::time_point turn_ends = Clock::time_point::max();
+  const auto others_wait = [&] { return queued_.load(std::memory_order_acquire) != 0; };
+  Time seated = others_wait() ? Clock::now() : Time();
   while (!is_set(done)) {
     Job job = std::exchange(seat.next_, {});
-    if (job.function != nullptr && queued_.load(std::memory_order_relaxed) != 0) {
-      // Others are waiting, so this chain of jobs gets only its turn.
-      const auto now = Clock::now();
-      turn_ends = std::min(turn_ends, now + limits::turn);
-      if (now >= turn_ends) push(std::exchange(job, {}));
+    if (job.function != nullptr && others_wait()) {
+      const Time turn_began = std::max(seated, waiting_since_.load(std::memory_order_relaxed));
+      const auto overrun = Clock::now() - turn_began - limits::turn;
+      if (overrun.count() >= 0) push(std::exchange(job, {}), overrun);
     }
     if (job.function == nullptr) {
       job = pop();
-      turn_ends = Clock::time_point::max();
+      if (others_wait()) seated = Clock::now();
     }
     if (job.function != nullptr) {
       job.function(job.subject, seat);
@@ -203,7 +212,8 @@ bool Pool::wait_for_work(const std::atomic<bool>* done) {
   if (++polling_ < seats_.size()) {
     const auto give_up = Clock::now() + limits::spin;
     for (unsigned turn = 1; !found && (turn % 64 != 0 || Clock::now() < give_up); ++turn) {
-      relax();
+      // The thread that this worker has just woken may be waiting for this very core.
+      turn % 64 == 0 ? std::this_thread::yield() : relax();
       found = queued_.load(std::memory_order_relaxed) != 0 ||
               open_loops_.load(std::memory_order_relaxed) != 0 || is_set(done);
     }

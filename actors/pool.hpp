@@ -3,6 +3,9 @@
 // There are as many seats as the pool has threads, and only a thread in a seat works. A thread that
 // waits for a run takes a free seat itself, so a lone caller pays for no wake-up, and the number of
 // busy threads never exceeds the pool's size.
+//
+// Runs share the seats by time. While jobs wait, a chain of jobs keeps its seat for one turn. A
+// node cannot be interrupted, so a chain that overruns its turn then gives way for as long again.
 #pragma once
 
 #include <atomic>
@@ -83,7 +86,8 @@ class Pool {
 
   /// Finishes the jobs that are queued, and joins the threads.
   void stop();
-  void push(Job job);
+  /// Jobs are taken in order of arrival, but one may be put behind all that arrive within `delay`.
+  void push(Job job, std::chrono::nanoseconds delay = {});
 
   /// Posts `job`. If a seat is free, the calling thread then works until `done` is set or there has
   /// been nothing to do for a while.
@@ -97,11 +101,17 @@ class Pool {
   friend class Seat;
   friend class SeatWorkers;
 
+  struct Queued {
+    Job job;
+    Time due;
+  };
+
   void run_thread();
   void serve(Seat& seat, const std::atomic<bool>* done);
   bool wait_for_work(const std::atomic<bool>* done);
   Job pop();
-  /// These three need the mutex to be held.
+  /// These four need the mutex to be held.
+  void enqueue(Job job, Time now, std::chrono::nanoseconds delay = {});
   Seat& take_seat();
   void give_seat(Seat& seat);
   void wake(size_t count);
@@ -118,7 +128,9 @@ class Pool {
 
   alignas(64) std::mutex mutex_;
   std::condition_variable wakeup_;
-  std::deque<Job> queue_;
+  std::deque<Queued> queue_;
+  /// When the queue was last empty.
+  std::atomic<Time> waiting_since_;
   std::vector<Seat*> free_seats_;
   bool stopping_ = false;
 };

@@ -88,6 +88,56 @@ TEST_CASE("a run stops at its deadline or on request, and holds up no other", "[
   CHECK(engine.memory().leased_bytes == 0);
 }
 
+TEST_CASE("a deadline names the nodes that were left", "[predictor]") {
+  struct Dawdler final : Observer {
+    Interest interest(const RunInfo& /*run*/) override { return {.nodes = true}; }
+    void end(const Scope& /*node*/, Context /*context*/) override {
+      std::this_thread::sleep_until(deadline);
+    }
+    Deadline deadline;
+  } dawdler;
+  const Predictor predictor =
+      Engine({.fuse = false}).compile(model_of(R"((float[n] x) => (float[] y) {
+      a = Neg(x)  b = Abs(a)  at = NonZero(b)  c = Gather(b, at)  d = Exp(c)  e = Sin(d)  f = Cos(e)  y = Tanh(f) })"));
+  const auto missed = [&](auto allowed) {
+    dawdler.deadline = Deadline::clock::now() + allowed;
+    return message_of([&] {
+      predictor.run({floats({1})}, {.deadline = dawdler.deadline, .observer = &dawdler});
+    });
+  };
+  CHECK_THAT(missed(300ms),
+             EndsWith(R"(Abs "b": the run missed its deadline; unfinished: Abs "b", NonZero "at", )"
+                      R"(Gather "c", Exp "d", Sin "e" and 2 more)"));
+  CHECK_THAT(missed(0ms), EndsWith("the run missed its deadline before any node had started"));
+}
+
+TEST_CASE("a run of long nodes gives way for as long as each one took", "[predictor]") {
+  struct LongNodes final : Observer {
+    Interest interest(const RunInfo& /*run*/) override { return {.nodes = true}; }
+    void end(const Scope& node, Context /*context*/) override {
+      std::this_thread::sleep_for(10ms);
+      spent += Time::clock::now() - node.end;
+      ++count;
+    }
+    std::chrono::nanoseconds spent{};
+    int64_t count = 0;
+  } long_nodes;
+  const Engine engine({.threads = 1});
+  const Predictor quick = engine.compile(model_of(
+      R"((int64 n, float[1] x) => (float[1] y) { y = Loop(n, yes, x) <body = b (int64 i, bool c, float[1] v)
+                       => (bool c, float[1] w) { w = Neg(v) }> })",
+      {{"yes", Tensor::scalar(true)}}));
+  const Predictor slow = engine.compile(endless());
+  const std::stop_source stop;
+  const Time start = Time::clock::now();
+  auto running = slow.run_async({floats({1})}, {.stop = stop.get_token(), .observer = &long_nodes});
+  quick.run({Tensor::scalar(int64_t{20000}), floats({1})});
+  stop.request_stop();
+  running.wait();
+  // However slow the machine is, each long node has been followed by a long turn for the other run.
+  CHECK(long_nodes.count <= 4 + (Time::clock::now() - start - long_nodes.spent) / 5ms);
+}
+
 /// Lets a node finish only when another is finishing too.
 struct Rendezvous final : Observer {
   Interest interest(const RunInfo& /*run*/) override { return {.nodes = true}; }
@@ -160,6 +210,18 @@ TEST_CASE("the cgroup quota is the tightest on the way to the root", "[predictor
   root.write("sys/fs/cgroup/cpu/cpu.cfs_quota_us", "50000\n");
   root.write("sys/fs/cgroup/cpu/cpu.cfs_period_us", "100000\n");
   CHECK(cgroup_cores(root.path()) == 1U);
+}
+
+TEST_CASE("the memory limit is read from either version of cgroups", "[predictor]") {
+  const Folder root;
+  root.write("proc/self/cgroup", "0::/a/b\n");
+  root.write("sys/fs/cgroup/a/b/memory.max", "max\n");
+  CHECK_FALSE(cgroup_memory(root.path()));
+  root.write("sys/fs/cgroup/a/memory.max", "5000000000\n");
+  CHECK(cgroup_memory(root.path()) == 5000000000U);
+  root.write("proc/self/cgroup", "4:memory:/docker/x\n");
+  root.write("sys/fs/cgroup/memory/memory.limit_in_bytes", "4096\n");
+  CHECK(cgroup_memory(root.path()) == 4096U);
 }
 
 }  // namespace
