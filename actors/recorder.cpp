@@ -170,7 +170,7 @@ class Stream final : public Recording<Stream> {
     size_t size = 0;
     {
       const std::scoped_lock lock(log.mutex);
-      const bool droppable = !vital && options_.values != Stored::all;
+      const bool droppable = !vital && (options_.values != Stored::all || broken_);
       if (droppable && (log.buffer.size() >= limits::trace_buffer_bytes || full_)) {
         ++log.dropped;
       } else {

@@ -139,7 +139,7 @@ size_t peak_resident_bytes() {
 void bench_command(const Arguments& arguments) {
   const auto start = Clock::now();
   const Engine engine(arguments.engine);
-  const Predictor predictor = engine.compile(load(arguments.file));
+  const Predictor predictor = engine.compile(load_model(arguments));
   const double load_ms = milliseconds(Clock::now() - start);
   auto inputs = read_inputs(predictor.inputs(), arguments.inputs);
   invent_inputs(predictor.inputs(), arguments.shapes, true, inputs);

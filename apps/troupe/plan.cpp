@@ -84,7 +84,7 @@ void print_json(const MemoryReport& report) {
 
 void plan_command(const Arguments& arguments) {
   const Engine engine(arguments.engine);
-  const Predictor predictor = engine.compile(load(arguments.file));
+  const Predictor predictor = engine.compile(load_model(arguments));
   auto inputs = read_inputs(predictor.inputs(), arguments.inputs);
   const size_t given = inputs.size();
   invent_inputs(predictor.inputs(), arguments.shapes, predictor.depends_on_data(), inputs);
