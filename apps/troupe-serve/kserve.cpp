@@ -85,8 +85,10 @@ std::vector<Input> read_inputs(const json::array& list, const std::vector<Port>&
     const auto& [name, type] = ports[find_port(ports, required(input, "name", text_in), "input")];
     try {
       Tensor tensor = read_input(input, type, lists, binary);
-      // Triton has no scalars, so its clients send one element with the shape [1].
-      if (type.dims && type.dims->empty() && tensor.count() == 1) tensor = tensor.reshaped({});
+      // Triton has no scalars, so its clients send [1] for [], and [batch,1] for [batch].
+      const size_t rank = type.dims ? type.dims->size() : limits::rank;
+      if (rank < 2 && tensor.rank() == rank + 1 && tensor.shape().back() == 1)
+        tensor = tensor.reshaped(Shape(std::span(tensor.shape().begin(), rank)));
       if (std::ranges::count(inputs, name, &Input::name) != 0) fail("it is given twice");
       inputs.emplace_back(name, std::move(tensor));
     } catch (const Error& error) {
@@ -232,10 +234,11 @@ std::string model_metadata(const ServedModel& model, std::span<const Repository:
 
 std::string model_config(const ServedModel& model) {
   const Predictor& predictor = model.predictor();
-  // In Triton's terms a model has a batch axis only if every input has, and "dims" leaves it out.
+  // In Triton's terms a model is batched only if every input has a batch axis and at least one
+  // more.
   const bool batched =
       !predictor.row_mixer() && std::ranges::all_of(predictor.inputs(), [](const Port& port) {
-        return port.type.dims && !port.type.dims->empty();
+        return port.type.dims && port.type.dims->size() > 1;
       });
   const auto fields_of = [&](const Type& type) {
     return fmt::format(R"("data_type":"TYPE_{}","dims":{})",

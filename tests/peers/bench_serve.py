@@ -6,6 +6,7 @@ import argparse
 import base64
 import http.client
 import json
+import re
 import subprocess
 import sys
 import tempfile
@@ -42,14 +43,19 @@ MIX: dict[str, tuple[int, list[tuple[int, ...]]]] = {
 }
 
 
-def embeddings(folder: Path, options: argparse.Namespace) -> None:
+def single_sentences(folder: Path, options: argparse.Namespace) -> None:
+    texts = [re.split(r"(?<=[.?!]) ", text)[0] for text in sentences(options.requests)]
+    embeddings(folder, texts, options.rounds)
+
+
+def whole_passages(folder: Path, options: argparse.Namespace) -> None:
+    embeddings(folder, sentences(options.requests), options.rounds)
+
+
+def embeddings(folder: Path, texts: list[str], rounds: int) -> None:
     """The peer is tried with its threads inside one run, and spread over several."""
-    requests = [
-        serving.post(
-            "/v1/embeddings", {"model": "embed", "input": text, "encoding_format": "base64"}
-        )
-        for text in sentences(options.requests)
-    ]
+    body = {"model": "embed", "encoding_format": "base64"}
+    requests = [serving.post("/v1/embeddings", {**body, "input": text}) for text in texts]
     with ExitStack() as stack:
         pipeline = examples.install(folder, "embed.yaml", "minilm")
         servers = {
@@ -67,7 +73,7 @@ def embeddings(folder: Path, options: argparse.Namespace) -> None:
         np.testing.assert_allclose(vectors[0], vectors[1], atol=1e-5)
 
         samples: dict[str, list[tuple[float, ...]]] = {title: [] for title in servers}
-        for _ in range(options.rounds):
+        for _ in range(rounds):
             for title, server in servers.items():
                 seconds, each = serving.closed_loop(server, requests, CLIENTS)
                 samples[title].append((len(each) / seconds, *np.percentile(each, [50, 99]) * 1e3))
@@ -160,7 +166,7 @@ def memory(folder: Path, _: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (embeddings, round_trip, memory)}
+    parts = {part.__name__: part for part in (single_sentences, whole_passages, round_trip, memory)}
     parser = argparse.ArgumentParser(prog="./dev bench serve", description=__doc__)
     parser.add_argument("part", nargs="?", choices=parts, help="measure only this")
     parser.add_argument("--rounds", type=int, default=3)
@@ -168,6 +174,7 @@ def main() -> None:
     options = parser.parse_args()
     for name in [options.part] if options.part else parts:
         with tempfile.TemporaryDirectory() as folder:
+            print(f"### {name}\n")
             parts[name](Path(folder), options)
             print(flush=True)
 

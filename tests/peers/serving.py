@@ -50,7 +50,7 @@ def started(command: Sequence[str | Path]) -> Iterator[Server]:
 
 @contextmanager
 def troupe_serve(*arguments: str | Path) -> Iterator[Server]:
-    flags = ["--host", HOST, "--port", "0", "--log-level", "warn"]
+    flags = ["--host", HOST, "--port", "0", "--log-level", "error"]
     with started([cli.BINARY.with_name("troupe-serve"), *flags, *arguments]) as server:
         yield server
     assert server.process.returncode == 0

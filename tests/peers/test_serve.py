@@ -18,6 +18,7 @@ import onnxruntime
 import openai
 import pytest
 import serving
+import skl2onnx
 import tokenizers
 import tritonclient.http as triton
 import zoo
@@ -25,7 +26,9 @@ from onnx import helper
 from PIL import Image
 from prometheus_client.parser import text_string_to_metric_families
 from sentences import sentences
-from sklearn.datasets import load_sample_image
+from sklearn.datasets import load_iris, load_sample_image
+from sklearn.linear_model import LogisticRegression
+from torchvision.models import ResNet18_Weights
 from tritonclient.utils import InferenceServerException, np_to_triton_dtype
 
 ECHOED = [
@@ -68,7 +71,7 @@ def server(tmp_path_factory: pytest.TempPathFactory) -> Iterator[serving.Server]
     parts = tmp_path_factory.mktemp("examples")
     embedder = examples.install(parts, "embed.yaml", "minilm", "rerank")
     (folder / "classify.yaml").write_text(CLASSIFY.format(zoo.model_path("resnet18")))
-    for name in ("resnet18", "minilm-int8", "sklearn-pipeline"):
+    for name in ("resnet18", "minilm-int8"):
         (folder / name / "3").mkdir(parents=True)
         (folder / name / "3/model.onnx").symlink_to(zoo.model_path(name))
     with serving.troupe_serve(
@@ -170,10 +173,13 @@ def test_images_are_classified(
     best = client.infer(
         "classify", wrap({"photo": np.array(files, object)}), outputs=outputs
     ).as_numpy("logits")
-    daisy = 985
-    assert best.shape == (2, 3) and all(
-        daisy in [int(c.split(b":")[1]) for c in row] for row in best
-    )
+    pixels = ResNet18_Weights.IMAGENET1K_V1.transforms()(Image.open(io.BytesIO(files[1])))[
+        None
+    ].numpy()
+    session = onnxruntime.InferenceSession(str(zoo.model_path("resnet18")))
+    expected = np.argsort(-session.run(None, {"image": pixels})[0][0])[:3]
+    assert best.shape == (2, 3)
+    assert [int(item.split(b":")[1]) for item in best[1]] == list(expected)
     as_text = np.array([base64.encodebytes(file).decode() for file in files], object)
     again = client.infer("classify", wrap({"photo": as_text}, binary=False), outputs=outputs)
     np.testing.assert_array_equal(again.as_numpy("logits"), best)
@@ -181,16 +187,19 @@ def test_images_are_classified(
         client.infer("classify", wrap({"photo": np.array([files[0], b"text"], object)}))
 
 
-def test_classes_have_the_models_own_names(client: triton.InferenceServerClient) -> None:
-    inputs = zoo.make_inputs("sklearn-pipeline", (5,))
-    labels, _ = onnxruntime.InferenceSession(str(zoo.model_path("sklearn-pipeline"))).run(
-        None, inputs
-    )
-    name = client.get_model_metadata("sklearn-pipeline")["outputs"][1]["name"]
-    best = client.infer(
-        "sklearn-pipeline", wrap(inputs), outputs=[triton.InferRequestedOutput(name, class_count=1)]
-    ).as_numpy(name)
-    assert [row[0].decode().split(":")[2] for row in best] == [str(label) for label in labels]
+def test_classes_have_the_models_own_names(tmp_path: Path) -> None:
+    iris = load_iris()
+    x = iris.data.astype(np.float32)
+    model = LogisticRegression(max_iter=500).fit(x, iris.target_names[iris.target])
+    onnx.save(skl2onnx.to_onnx(model, x[:1]), str(tmp_path / "iris.onnx"))
+    with serving.troupe_serve(tmp_path) as server, triton.InferenceServerClient(
+        server.address
+    ) as client:
+        scores = client.get_model_metadata("iris")["outputs"][1]
+        outputs = [triton.InferRequestedOutput(scores["name"], class_count=1)]
+        best = client.infer("iris", wrap({"X": x}), outputs=outputs).as_numpy(scores["name"])
+    assert scores["parameters"]["classes"] == list(iris.target_names)
+    assert [row[0].decode().split(":")[2] for row in best] == list(model.predict(x))
 
 
 def test_dynamic_quantisation_is_not_merged(client: triton.InferenceServerClient) -> None:
@@ -262,7 +271,7 @@ def test_rerank(server: serving.Server) -> None:
 def test_ten_thousand_passages_block_nobody(
     server: serving.Server, client: triton.InferenceServerClient
 ) -> None:
-    texts = [text[:40] for text in sentences(10_000)]
+    texts = [text[:40] for text in sentences(2000) * 5]
     before = most = server.resident_bytes()
     with ThreadPoolExecutor(1) as pool:
         large = pool.submit(embed, server, input=texts)

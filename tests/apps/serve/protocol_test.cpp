@@ -105,6 +105,8 @@ TEST_CASE_METHOD(Served, "inference takes versions, ids, chosen outputs and clas
       server.infer("scale", x_request({1}, R"(,"id":"a\"b")")).body ==
       R"({"model_name":"scale","model_version":"12","id":"a\"b","outputs":[{"name":"y","datatype":"FP32","shape":[1],"data":[12]}]})");
   CHECK(data_of(server.infer("scale/versions/1", "\xEF\xBB\xBF" + x_request({1, 2}))) == "[10,20]");
+  CHECK(server.infer("double", tensor_request("FP32", "[2,1]", R"("data":[[1],[2]])"))
+            .at("/outputs/0/shape") == "[2]");
   const auto ask = [&](const std::string& outputs) {
     return server.infer("pair", tensor_request("FP32", "[2,3]", R"("data":[1,5,2,0.5,NaN,7])",
                                                R"(,"outputs":)" + outputs));
