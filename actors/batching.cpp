@@ -4,8 +4,9 @@
 #include <deque>
 #include <mutex>
 #include <numeric>
-#include <ranges>
+#include <utility>
 
+#include "graph/rows.hpp"
 #include "memory/check.hpp"
 #include "memory/rows.hpp"
 
@@ -70,21 +71,6 @@ struct Batch {
 /// A scalar input, such as a reranker's query, belongs to all the rows.
 bool has_rows(const Value& value) {
   return value.kind() == Value::Kind::tensor && value.tensor().rank() != 0;
-}
-
-/// Whether the shape of a row of `output` follows from the shapes of the inputs' rows. If not, as
-/// for tokens that are padded to the longest text, it would show who else was in the batch.
-bool has_own_shape(const Port& output, const std::vector<Port>& inputs) {
-  const auto is_given = [&](const Dim& symbol) {
-    return std::ranges::any_of(inputs, [&](const Port& input) {
-      return input.type.dims &&
-             std::ranges::count(*input.type.dims | std::views::drop(1), symbol) != 0;
-    });
-  };
-  return output.type.kind == Value::Kind::tensor && output.type.dims &&
-         std::ranges::all_of(*output.type.dims | std::views::drop(1), [&](const Dim& dim) {
-           return std::ranges::all_of(dim.symbols(), is_given);
-         });
 }
 
 bool can_merge(const Pending& a, const Pending& b) {
@@ -176,8 +162,13 @@ class Batcher::Queue : public std::enable_shared_from_this<Queue> {
  public:
   Queue(Predictor model, BatchOptions options)
       : predictor(std::move(model)), options_(std::move(options)) {
-    for (const Port& output : predictor.outputs())
-      divisible_.push_back(!predictor.row_mixer() && has_own_shape(output, predictor.inputs()));
+    std::vector<Type> inputs;
+    for (const Port& input : predictor.inputs()) inputs.push_back(input.type);
+    // Tokens that are padded to the longest text, say, would show who else was in the batch.
+    for (const auto& output : predictor.outputs()) {
+      divisible_.push_back(!predictor.row_mixer() && output.type.kind == Value::Kind::tensor &&
+                           sizes_follow(inputs, {&output.type, 1}));
+    }
   }
 
   Cancel submit(Request given, Callback done) {
@@ -236,7 +227,7 @@ class Batcher::Queue : public std::enable_shared_from_this<Queue> {
         if (run.deadline == Deadline::max()) run.deadline.reset();
         predictor.run_async(
             inputs_of(*batch), std::move(run),
-            [self = shared_from_this(), batch](Outputs outputs, const Error* error) {
+            [self = shared_from_this(), batch](const Outputs& outputs, const Error* error) {
               self->finish(batch, outputs, error);
             });
       } catch (...) {
@@ -290,8 +281,8 @@ class Batcher::Queue : public std::enable_shared_from_this<Queue> {
 
   /// The oldest request that may start, with those that can join it, or else its next slice.
   std::vector<Part> take_waiting() {
-    const bool may_slice = static_cast<size_t>(std::ranges::count_if(running_, &Batch::is_slice)) <
-                           std::max<size_t>(options_.lanes / 2, 1);
+    const bool may_slice = std::cmp_less(std::ranges::count_if(running_, &Batch::is_slice),
+                                         std::max<size_t>(options_.lanes / 2, 1));
     const auto is_whole = [&](const Pending& request) {
       return request.rows_taken == 0 && (!request.divisible || request.rows <= capacity(request));
     };

@@ -1,2 +1,2 @@
 find_package(ZLIB 1.2 REQUIRED)
-target_link_libraries(troupe-serve PRIVATE ZLIB::ZLIB ICU::uc Threads::Threads)
+target_link_libraries(troupe-serve PRIVATE ZLIB::ZLIB Threads::Threads)

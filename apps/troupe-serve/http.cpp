@@ -3,16 +3,15 @@
 #define ZLIB_CONST
 #include <zlib.h>
 
-#include <boost/algorithm/string.hpp>
 #include <boost/beast/core/detail/base64.hpp>
-#include <charconv>
 #include <memory>
 #include <ranges>
 
-#include "apps/troupe-serve/json.hpp"
+#include "apps/common/json_values.hpp"
 #include "apps/troupe-serve/limits.hpp"
 #include "graph/log.hpp"
 #include "memory/check.hpp"
+#include "memory/names.hpp"
 
 namespace troupe::serve {
 namespace {
@@ -54,18 +53,17 @@ bool has_header(std::string_view packed) {
   if (packed.size() < 2) return true;
   const auto first = static_cast<uint8_t>(packed[0]);
   return first == 0x1f ||
-         (first % 16 == Z_DEFLATED && (first * 256 + uint8_t(packed[1])) % 31 == 0);
+         (first % 16 == Z_DEFLATED && (first * 256 + static_cast<uint8_t>(packed[1])) % 31 == 0);
 }
 
 /// The first of gzip and deflate that an Accept-Encoding header lists with a weight above zero.
 std::string accepted_encoding(std::string_view header) {
   for (const auto item : std::views::split(header, ',')) {
-    std::string choice(item.begin(), item.end());
-    boost::to_lower(choice);
+    std::string choice = lower_case({item.begin(), item.end()});
     std::erase(choice, ' ');
     double weight = 1;
     if (const size_t at = choice.find(";q="); at != std::string::npos) {
-      std::from_chars(choice.data() + at + 3, choice.data() + choice.size(), weight);
+      weight = parse_number<double>(choice.substr(at + 3)).value_or(0);
       choice.resize(at);
     }
     if (weight > 0 && (choice == "gzip" || choice == "deflate")) return choice;
@@ -89,9 +87,9 @@ Refusal current_refusal() {
 
 Response error_response(const Request& request, const Refusal& refusal) {
   const Status status = refusal.status();
-  Response response{.body = quote(refusal.what()), .status = status};
+  Response response{.body = json_string(refusal.what()), .status = status};
   const auto log = status == Status::internal_error ? log_error : log_debug;
-  log(fmt::format("answered {} to {}: {}", static_cast<int>(status), quote(request.path),
+  log(fmt::format("answered {} to {}: {}", static_cast<int>(status), json_string(request.path),
                   response.body));
   if (is_openai(request)) {
     response.body =
@@ -105,7 +103,7 @@ Response error_response(const Request& request, const Refusal& refusal) {
 }
 
 void decompress(Request& request) {
-  const std::string encoding = boost::to_lower_copy(request.content_encoding);
+  const std::string encoding = lower_case(request.content_encoding);
   if (encoding.empty() || encoding == "identity") return;
   if (encoding != "gzip" && encoding != "x-gzip" && encoding != "deflate") {
     throw Refusal(Status::unsupported_media_type,
@@ -145,12 +143,6 @@ void compress(const Request& request, Response& response) {
   response.body =
       pump(stream, response.body, SIZE_MAX, [&] { return deflate(&stream, Z_FINISH) == Z_OK; });
   response.headers += "Content-Encoding: " + encoding + "\r\n";
-}
-
-std::string to_base64(std::string_view bytes) {
-  std::string text(base64::encoded_size(bytes.size()), '\0');
-  base64::encode(text.data(), bytes.data(), bytes.size());
-  return text;
 }
 
 std::optional<std::string> from_base64(std::string_view text) {

@@ -76,7 +76,6 @@ void decompress(Request& request);
 /// Applies gzip or deflate, if the request accepts either.
 void compress(const Request& request, Response& response);
 
-std::string to_base64(std::string_view bytes);
 /// Line breaks, missing padding, the URL alphabet and a "data:" prefix are all accepted.
 std::optional<std::string> from_base64(std::string_view text);
 

@@ -1,13 +1,11 @@
 #include "apps/troupe-serve/json.hpp"
 
 #include <boost/json.hpp>
-#include <charconv>
 
-#include "apps/common/json_values.hpp"
 #include "apps/troupe-serve/http.hpp"
 #include "apps/troupe-serve/limits.hpp"
 #include "memory/check.hpp"
-#include "models/text/unicode.hpp"
+#include "memory/names.hpp"
 
 namespace troupe::serve {
 namespace {
@@ -155,7 +153,7 @@ std::optional<int64_t> count_in(const json::object& object, std::string_view key
   int64_t count = -1;
   json::error_code error;
   if (const json::string* text = value->if_string()) {
-    if (std::from_chars(text->begin(), text->end(), count).ptr != text->end()) count = -1;
+    count = parse_number<int64_t>(*text).value_or(-1);
   } else {
     count = value->to_number<int64_t>(error);
   }
@@ -164,12 +162,5 @@ std::optional<int64_t> count_in(const json::object& object, std::string_view key
 }
 
 void report_missing(std::string_view key) { fail("\"{}\" is missing", key); }
-
-std::string valid_utf8(std::string_view text) { return text::map_chars(text, text::append_char); }
-
-std::string quote(std::string_view text) {
-  const bool valid = text::find_invalid_utf8(text) == std::string_view::npos;
-  return valid ? json_string(text) : json_string(valid_utf8(text));
-}
 
 }  // namespace troupe::serve

@@ -45,9 +45,4 @@ decltype(auto) required(const json::object& object, std::string_view key,
   }
 }
 
-/// Bytes that are not UTF-8 become U+FFFD.
-std::string valid_utf8(std::string_view text);
-/// That, as a JSON string.
-std::string quote(std::string_view text);
-
 }  // namespace troupe::serve

@@ -3,11 +3,12 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <charconv>
 
+#include "apps/common/json_values.hpp"
 #include "apps/troupe-serve/json.hpp"
 #include "apps/troupe-serve/tensors.hpp"
 #include "memory/check.hpp"
+#include "memory/names.hpp"
 
 namespace troupe::serve {
 namespace {
@@ -39,9 +40,8 @@ const json::object& parameters_of(const json::object& object) {
 std::pair<std::string_view, std::string_view> split_body(const Request& request) {
   const std::string_view body = request.body;
   if (request.json_bytes.empty()) return {body, {}};
-  size_t size = SIZE_MAX;
-  const char* end = request.json_bytes.data() + request.json_bytes.size();
-  if (std::from_chars(request.json_bytes.data(), end, size).ptr != end || size > body.size()) {
+  const size_t size = parse_number<size_t>(request.json_bytes).value_or(SIZE_MAX);
+  if (size > body.size()) {
     fail("Inference-Header-Content-Length is \"{}\", but the body has {} bytes", request.json_bytes,
          body.size());
   }
@@ -121,7 +121,8 @@ std::vector<Wanted> read_outputs(const json::array* list, const std::vector<Port
 
 void append_output(const ServedModel& model, const Wanted& wanted, const Value& value,
                    std::string& text, std::string& binary) {
-  const std::string& name = model.predictor().outputs()[wanted.position].name;
+  const Port& port = model.predictor().outputs()[wanted.position];
+  const std::string& name = port.name;
   try {
     if (value.kind() != Value::Kind::tensor)
       unsupported("it is {}, but the protocol has only tensors; ask for the other outputs",
@@ -133,13 +134,13 @@ void append_output(const ServedModel& model, const Wanted& wanted, const Value& 
       tensor = classify(tensor, has_rows, wanted.classes, model.labels(wanted.position));
     }
     fmt::format_to(std::back_inserter(text), R"({{"name":{},"datatype":"{}","shape":{},)",
-                   quote(name), datatype_name(tensor.dtype()), to_string(tensor.shape()));
+                   json_string(name), datatype_name(tensor.dtype()), to_string(tensor.shape()));
     if (wanted.binary) {
       const size_t before = binary.size();
       append_binary(tensor, binary);
       text += fmt::format(R"("parameters":{{"binary_data_size":{}}}}})", binary.size() - before);
     } else {
-      text.append(R"("data":)").append(to_flat_json(tensor)) += '}';
+      text.append(R"("data":)").append(to_flat_json(tensor, port.type.holds_files)) += '}';
     }
   } catch (const Error& error) {
     throw error.within("output \"" + name + '"');
@@ -149,7 +150,7 @@ void append_output(const ServedModel& model, const Wanted& wanted, const Value& 
 Response encode_inference(const ServedModel& model, const std::string& id,
                           const std::vector<Wanted>& wanted, std::span<const Value> outputs) {
   std::string text = fmt::format(R"({{"model_name":{},"model_version":"{}",{}"outputs":[)",
-                                 quote(model.statistics.name), model.statistics.version, id);
+                                 json_string(model.statistics.name), model.statistics.version, id);
   std::string binary;
   for (size_t i = 0; i < wanted.size(); ++i) {
     if (outputs[i].kind() == Value::Kind::none) continue;  // An empty optional.
@@ -177,7 +178,8 @@ std::string list_ports(const std::vector<Port>& ports, const Describe& fields_of
   std::vector<std::string> items;
   for (const Port& port : ports) {
     if (is_tensor(port))
-      items.push_back(fmt::format(R"({{"name":{},{}}})", quote(port.name), fields_of(port.type)));
+      items.push_back(
+          fmt::format(R"({{"name":{},{}}})", json_string(port.name), fields_of(port.type)));
   }
   return fmt::format("[{}]", fmt::join(items, ","));
 }
@@ -202,7 +204,7 @@ Call decode_inference(Exchange& exchange, const ServedModel& model) {
   if (timeout.count() != 0 && timeout < std::chrono::years(1)) call.timeout = timeout;
   const auto id = text_in(body, "id");
   call.encode = std::bind_front(encode_inference, std::cref(model),
-                                id ? R"("id":)" + quote(*id) + ',' : "", std::move(wanted));
+                                id ? R"("id":)" + json_string(*id) + ',' : "", std::move(wanted));
   return call;
 }
 
@@ -223,11 +225,11 @@ std::string model_metadata(const ServedModel& model, std::span<const Repository:
         fmt::format(R"("datatype":"{}","shape":{})", datatype_name(type.dtype), sizes_of(type, 0));
     if (!type.class_names) return fields;
     std::vector<std::string> names;
-    std::ranges::transform(*type.class_names, std::back_inserter(names), quote);
+    std::ranges::transform(*type.class_names, std::back_inserter(names), json_string);
     return fmt::format(R"({},"parameters":{{"classes":[{}]}})", fields, fmt::join(names, ","));
   };
   return fmt::format(R"({{"name":{},"versions":[{}],"platform":"{}","inputs":{},"outputs":{}}})",
-                     quote(model.statistics.name), fmt::join(versions, ","), model.platform,
+                     json_string(model.statistics.name), fmt::join(versions, ","), model.platform,
                      list_ports(model.predictor().inputs(), fields_of),
                      list_ports(model.predictor().outputs(), fields_of));
 }
@@ -247,7 +249,7 @@ std::string model_config(const ServedModel& model) {
   };
   return fmt::format(R"({{"name":{},"platform":"{}","backend":"troupe","max_batch_size":{},)"
                      R"("version_policy":{{"all":{{}}}},"input":{},"output":{}{}}})",
-                     quote(model.statistics.name), model.platform, batched ? INT32_MAX : 0,
+                     json_string(model.statistics.name), model.platform, batched ? INT32_MAX : 0,
                      list_ports(predictor.inputs(), fields_of),
                      list_ports(predictor.outputs(), fields_of),
                      batched ? R"(,"dynamic_batching":{"max_queue_delay_microseconds":0})" : "");
@@ -258,8 +260,8 @@ std::string repository_index(std::span<const Repository::Entry> index, bool only
   for (const auto& entry : index) {
     if (!entry.model && only_ready) continue;
     items.push_back(fmt::format(R"({{"name":{},"version":"{}","state":"{}","reason":{}}})",
-                                quote(entry.name), entry.version,
-                                entry.model ? "READY" : "UNAVAILABLE", quote(entry.reason)));
+                                json_string(entry.name), entry.version,
+                                entry.model ? "READY" : "UNAVAILABLE", json_string(entry.reason)));
   }
   return fmt::format("[{}]", fmt::join(items, ","));
 }

@@ -1,23 +1,18 @@
 #include "apps/troupe-serve/layout.hpp"
 
 #include <algorithm>
-#include <boost/algorithm/string/case_conv.hpp>
-#include <boost/algorithm/string/trim.hpp>
-#include <charconv>
 #include <optional>
 #include <sstream>
 
 #include "apps/common/files.hpp"
 #include "memory/check.hpp"
+#include "memory/names.hpp"
+#include "models/pipeline/pipeline.hpp"
 
 namespace troupe::serve {
 namespace {
 
 namespace fs = std::filesystem;
-
-std::string extension_of(const fs::path& file) {
-  return boost::to_lower_copy(file.extension().string());
-}
 
 bool is_folder(const fs::path& path) {
   std::error_code ignored;
@@ -25,7 +20,8 @@ bool is_folder(const fs::path& path) {
 }
 
 bool is_model(const fs::path& path) {
-  return !is_folder(path) && (extension_of(path) == ".onnx" || is_pipeline(path));
+  return !is_folder(path) &&
+         (lower_case(path.extension().string()) == ".onnx" || is_pipeline(path));
 }
 
 /// Sorted, and without hidden ones, such as the drafts that editors and rsync make.
@@ -61,10 +57,8 @@ bool add_versions(Layout& layout, const fs::path& folder) {
   const fs::path whole = (fs::absolute(folder) / "").lexically_normal().parent_path();
   bool any = false;
   for (const fs::path& entry : entries_of(folder)) {
-    const std::string digits = entry.filename().string();
-    const char* end = digits.data() + digits.size();
-    int64_t version = -1;
-    if (std::from_chars(digits.data(), end, version).ptr != end || version < 0) continue;
+    const int64_t version = parse_number<int64_t>(entry.filename().string()).value_or(-1);
+    if (version < 0) continue;
     if (const auto file = model_in(entry)) {
       add(layout, whole.filename().string(), version, {*file, folder / "config.pbtxt"});
       any = true;
@@ -107,10 +101,6 @@ Layout find_models(std::span<const fs::path> paths) {
   return layout;
 }
 
-bool is_pipeline(const fs::path& file) {
-  return extension_of(file) == ".yaml" || extension_of(file) == ".yml";
-}
-
 std::map<std::string, std::vector<std::string>> read_labels(const fs::path& config) {
   if (config.empty() || !fs::exists(config)) return {};
   const std::string text = read_file(config);
@@ -139,7 +129,7 @@ std::vector<std::string> read_lines(const fs::path& file) {
   if (text.starts_with("\xEF\xBB\xBF")) text.erase(0, 3);
   std::istringstream stream(std::move(text));
   std::vector<std::string> lines;
-  for (std::string line; std::getline(stream, line);) lines.push_back(boost::trim_copy(line));
+  for (std::string line; std::getline(stream, line);) lines.emplace_back(trimmed(line));
   return lines;
 }
 

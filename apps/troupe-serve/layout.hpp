@@ -25,8 +25,6 @@ using Layout = std::map<std::string, std::map<int64_t, ModelFile>, std::less<>>;
 /// or a folder of both kinds. A path that does not exist holds nothing.
 Layout find_models(std::span<const std::filesystem::path> paths);
 
-bool is_pipeline(const std::filesystem::path& file);
-
 /// The lines of each `label_filename` in a Triton config, by the name of its output.
 std::map<std::string, std::vector<std::string>> read_labels(const std::filesystem::path& config);
 

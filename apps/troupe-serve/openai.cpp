@@ -71,8 +71,8 @@ Response encode_embeddings(const std::string& model, bool base64, const Tensor& 
                         base64 ? '"' + to_base64({vector.data<char>(), vector.bytes()}) + '"'
                                : to_flat_json(vector));
   }
-  text +=
-      fmt::format(R"(],"model":{},"usage":{{"prompt_tokens":0,"total_tokens":0}}}})", quote(model));
+  text += fmt::format(R"(],"model":{},"usage":{{"prompt_tokens":0,"total_tokens":0}}}})",
+                      json_string(model));
   return {std::move(text)};
 }
 
@@ -113,12 +113,13 @@ std::optional<size_t> score_output(const Predictor& predictor) {
 Response encode_ranking(const std::string& model, const Tensor& documents, bool with_documents,
                         int64_t count, std::span<const Value> outputs) {
   const Tensor scores = rows_of(outputs[0], documents.count());
-  std::string text = fmt::format(R"({{"model":{},"results":[)", quote(model));
+  std::string text = fmt::format(R"({{"model":{},"results":[)", json_string(model));
   for (const size_t index : best_of(scores.to_vector<double>(), static_cast<size_t>(count))) {
     const auto row = static_cast<int64_t>(index);
     text += fmt::format(R"({}{{"index":{},"relevance_score":{})", text.ends_with('[') ? "" : ",",
                         row, to_json(slice_rows(scores, row, 1).reshaped({})));
-    if (with_documents) text += R"(,"document":{"text":)" + quote(documents.string_at(row)) + '}';
+    if (with_documents)
+      text += R"(,"document":{"text":)" + json_string(documents.string_at(row)) + '}';
     text += '}';
   }
   return {std::move(text) + "]}"};
@@ -146,12 +147,12 @@ Call decode_reranking(const json::object& body, const ServedModel& model) {
 
 }  // namespace
 
-const Task embedding_task{
+constexpr Task embedding_task{
     [](const Predictor& predictor) { return embedding_output(predictor).has_value(); },
     R"(one input of type string[batch], and one output of type float[batch,width], or one such called "embedding")",
     decode_embeddings};
 
-const Task reranking_task{
+constexpr Task reranking_task{
     [](const Predictor& predictor) { return score_output(predictor).has_value(); },
     R"(two string inputs, the query and the documents, and one output of type float[batch] or float[batch,1], or one such called "score")",
     decode_reranking};
@@ -174,7 +175,7 @@ std::string model_list(const Repository& repository) {
   std::vector<std::string> items;
   for (const auto& model : repository.served()) {
     items.push_back(fmt::format(R"({{"id":{},"object":"model","created":0,"owned_by":"troupe"}})",
-                                quote(model->statistics.name)));
+                                json_string(model->statistics.name)));
   }
   return fmt::format(R"({{"object":"list","data":[{}]}})", fmt::join(items, ","));
 }

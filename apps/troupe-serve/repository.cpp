@@ -8,6 +8,7 @@
 
 #include "graph/log.hpp"
 #include "memory/check.hpp"
+#include "memory/names.hpp"
 
 namespace troupe::serve {
 namespace {
@@ -105,13 +106,9 @@ std::shared_ptr<ServedModel> Repository::find(std::string_view name,
   const std::scoped_lock lock(mutex_);
   const auto found = slots_.find(name);
   if (found == slots_.end()) {
-    constexpr ptrdiff_t shown = 20;
-    auto names = slots_ | std::views::keys | std::views::take(shown) | std::views::common;
-    throw Refusal(Status::not_found, "there is no model \"{}\"; the server has {}{}", name,
-                  slots_.empty()
-                      ? "none"
-                      : fmt::format("\"{}\"", fmt::join(names.begin(), names.end(), "\", \"")),
-                  std::ssize(slots_) > shown ? " and more" : "");
+    const auto names = std::views::keys(slots_);
+    throw Refusal(Status::not_found, "there is no model \"{}\"{}", name,
+                  suggest(name, {names.begin(), names.end()}));
   }
   const Slot* closest = nullptr;
   for (const auto& [number, known] : std::views::reverse(found->second)) {
@@ -120,7 +117,7 @@ std::shared_ptr<ServedModel> Repository::find(std::string_view name,
     if (closest == nullptr) closest = &known;
   }
   if (closest == nullptr)
-    throw Refusal(Status::not_found, "model \"{}\" has no version \"{}\"", name, version);
+    throw Refusal(Status::not_found, R"(model "{}" has no version "{}")", name, version);
   throw Refusal(closest->reason == loading ? Status::unavailable : Status::not_found,
                 "model \"{}\" is not being served: {}", name, closest->reason);
 }

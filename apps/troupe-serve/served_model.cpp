@@ -8,6 +8,7 @@
 #include "graph/log.hpp"
 #include "memory/check.hpp"
 #include "models/load.hpp"
+#include "models/pipeline/pipeline.hpp"
 
 namespace troupe::serve {
 namespace {
@@ -26,9 +27,9 @@ void warm_up(const Predictor& predictor) {
 
 }  // namespace
 
-ServedModel::ServedModel(Engine engine, const ModelFile& file, Statistics& books,
+ServedModel::ServedModel(const Engine& engine, const ModelFile& file, Statistics& books,
                          Background& loader)
-    : ServedModel(std::move(engine), load(file.path), file, books, loader) {}
+    : ServedModel(engine, load(file.path), file, books, loader) {}
 
 ServedModel::ServedModel(Engine engine, const Model& model, const ModelFile& file,
                          Statistics& books, Background& loader)

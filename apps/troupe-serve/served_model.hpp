@@ -18,7 +18,7 @@ class Background;
 class ServedModel : public std::enable_shared_from_this<ServedModel> {
  public:
   /// Loads, compiles and warms up. `loader` compiles more later on.
-  ServedModel(Engine engine, const ModelFile& file, Statistics& books, Background& loader);
+  ServedModel(const Engine& engine, const ModelFile& file, Statistics& books, Background& loader);
 
   [[nodiscard]] const Predictor& predictor() const { return whole_.predictor(); }
   [[nodiscard]] std::span<const std::string> labels(size_t output) const { return labels_[output]; }

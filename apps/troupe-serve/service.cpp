@@ -2,14 +2,15 @@
 
 #include <malloc.h>
 
-#include <boost/algorithm/string/predicate.hpp>
 #include <charconv>
 #include <cstdio>
 
+#include "apps/common/json_values.hpp"
 #include "apps/troupe-serve/kserve.hpp"
 #include "apps/troupe-serve/limits.hpp"
 #include "graph/log.hpp"
 #include "memory/check.hpp"
+#include "memory/names.hpp"
 
 namespace troupe::serve {
 namespace {
@@ -51,8 +52,8 @@ bool matches(std::string_view pattern, std::string_view path, std::string& model
 
 /// Its time does not depend on how much of the token is right.
 bool bears(std::string_view authorization, std::string_view token) {
-  constexpr std::string_view scheme = "Bearer ";
-  if (!boost::istarts_with(authorization, scheme, std::locale::classic())) return false;
+  constexpr std::string_view scheme = "bearer ";
+  if (lower_case(authorization.substr(0, scheme.size())) != scheme) return false;
   const std::string_view given = authorization.substr(scheme.size());
   size_t difference = given.size() ^ token.size();
   for (size_t i = 0; i < given.size(); ++i)
@@ -214,7 +215,7 @@ void Service::about_model(const Visit& visit) {
 void Service::model_ready(const Visit& visit) {
   check_running();
   const auto model = repository_.find(visit.model, visit.version);
-  visit.answer(fmt::format(R"({{"name":{},"ready":true}})", quote(model->statistics.name)));
+  visit.answer(fmt::format(R"({{"name":{},"ready":true}})", json_string(model->statistics.name)));
 }
 
 void Service::config(const Visit& visit) {

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "apps/troupe-serve/json.hpp"
+#include "apps/common/json_values.hpp"
 #include "apps/troupe-serve/limits.hpp"
 
 namespace troupe::serve {
@@ -19,7 +19,9 @@ double seconds(Duration time) { return std::chrono::duration<double>(time).count
 
 std::string label_text(std::string_view text) {
   std::string escaped;
-  for (const char c : valid_utf8(text)) {
+  const bool valid = is_utf8(text);
+  for (char c : text) {
+    if (!valid && static_cast<uint8_t>(c) > 127) c = '?';
     if (c == '\\' || c == '"' || c == '\n') escaped += '\\';
     escaped += c == '\n' ? 'n' : c;
   }
@@ -118,8 +120,8 @@ std::string Statistics::json() const {
       R"("execution_count":{4},"inference_stats":{{"success":{5},"fail":{6},"queue":{7},)"
       R"("compute_input":{8},"compute_infer":{9},"compute_output":{10},"cache_hit":{11},)"
       R"("cache_miss":{11}}},"batch_stats":[{12}]}})",
-      quote(name), version, latest_.time_since_epoch() / std::chrono::milliseconds(1), rows_, runs_,
-      succeeded_.json(), failed_.json(), queued_.json(), decoding_.json(), computed_.json(),
+      json_string(name), version, latest_.time_since_epoch() / std::chrono::milliseconds(1), rows_,
+      runs_, succeeded_.json(), failed_.json(), queued_.json(), decoding_.json(), computed_.json(),
       encoding_.json(), Total{}.json(), fmt::join(batches, ","));
 }
 

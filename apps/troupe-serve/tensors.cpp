@@ -1,8 +1,6 @@
 #include "apps/troupe-serve/tensors.hpp"
 
 #include <bit>
-#include <boost/algorithm/string/predicate.hpp>
-#include <charconv>
 #include <cmath>
 #include <cstring>
 #include <numeric>
@@ -13,7 +11,7 @@
 #include "apps/troupe-serve/limits.hpp"
 #include "memory/allocator.hpp"
 #include "memory/check.hpp"
-#include "models/text/unicode.hpp"
+#include "memory/names.hpp"
 
 namespace troupe::serve {
 namespace {
@@ -89,39 +87,30 @@ class NumberReader {
   }
 
   template <class T>
-  static bool read(std::string_view word, T& number) {
-    const auto [end, error] = std::from_chars(word.data(), word.data() + word.size(), number);
-    return error == std::errc() && end == word.data() + word.size();
+  bool store_as(std::string_view word) {
+    const auto number = parse_number<T>(word);
+    if (number) tensor_.data<T>()[count_] = *number;
+    return number.has_value();
   }
 
   bool store(std::string_view word) {
     const DType dtype = tensor_.dtype();
-    if (dtype == DType::float32 && read(word, tensor_.data<float>()[count_])) return true;
+    if (dtype == DType::float32 && store_as<float>(word)) return true;
     std::byte* target = tensor_.data() + static_cast<size_t>(count_) * size_of(dtype);
-    if (dtype == DType::boolean && (word == "true" || word == "false"))
-      word = word == "true" ? "1" : "0";
-    if (!is_floating(dtype))
-      return is_unsigned(dtype) ? store_integer<uint64_t>(word, target)
-                                : store_integer<int64_t>(word, target);
+    if (!is_floating(dtype)) {
+      if (dtype == DType::boolean && (word == "true" || word == "false"))
+        word = word == "true" ? "1" : "0";
+      if (word.ends_with(".0")) word.remove_suffix(2);
+      if (dtype == DType::uint64) return store_as<uint64_t>(word);
+      const auto integer = parse_number<int64_t>(word);
+      return integer && store_exactly(*integer, dtype, target);
+    }
     // JavaScript and pandas write NaN as null, and Troupe writes it as a string.
     if (word == "null" || word == R"("NaN")") word = "NaN";
     if (word == R"("Infinity")" || word == R"("-Infinity")") word = word.substr(1, word.size() - 2);
-    double number = 0;
-    if (!read(word, number)) return false;
-    convert(DType::float64, &number, dtype, target, 1);
-    return true;
-  }
-
-  /// It must survive the trip through the tensor's type. "3.0" counts as an integer.
-  template <class Wide>
-  bool store_integer(std::string_view word, std::byte* target) const {
-    if (word.ends_with(".0")) word.remove_suffix(2);
-    Wide number = 0;
-    Wide stored = 0;
-    if (!read(word, number)) return false;
-    convert(dtype_of<Wide>, &number, tensor_.dtype(), target, 1);
-    convert(tensor_.dtype(), target, dtype_of<Wide>, &stored, 1);
-    return stored == number;
+    const auto number = parse_number<double>(word);
+    if (number) convert(DType::float64, &*number, dtype, target, 1);
+    return number.has_value();
   }
 
   const char* at_;
@@ -188,7 +177,7 @@ std::string_view datatype_name(DType dtype) {
 
 DType datatype_named(std::string_view name) {
   for (const auto& [known, dtype] : datatypes) {
-    if (known == name || boost::iequals(known, name, std::locale::classic())) return dtype;
+    if (known.size() == name.size() && lower_case(known) == lower_case(name)) return dtype;
   }
   fail("\"{}\" is not a datatype such as FP32, INT64 or BYTES", name);
 }
@@ -211,12 +200,12 @@ Tensor from_binary(std::string_view bytes, DType dtype, const Shape& shape) {
   return Tensor(dtype, shape, bytes.data(), nullptr).clone();
 }
 
-std::string to_flat_json(const Tensor& tensor) {
-  for (int64_t i = 0; tensor.dtype() == DType::string && i < tensor.count(); ++i) {
-    if (text::find_invalid_utf8(tensor.string_at(i)) != std::string_view::npos)
+std::string to_flat_json(const Tensor& tensor, bool base64) {
+  for (int64_t i = 0; !base64 && tensor.dtype() == DType::string && i < tensor.count(); ++i) {
+    if (!is_utf8(tensor.string_at(i)))
       fail("element {} is not UTF-8, so JSON cannot hold it; ask for \"binary_data\"", i);
   }
-  return to_json(tensor.reshaped({tensor.count()}));
+  return to_json(tensor.reshaped({tensor.count()}), base64);
 }
 
 void append_binary(const Tensor& tensor, std::string& bytes) {

@@ -18,8 +18,8 @@ Tensor from_json(std::string_view list, DType dtype, const Shape& shape, bool ba
 /// Little-endian numbers, or strings that each follow a 4-byte length.
 Tensor from_binary(std::string_view bytes, DType dtype, const Shape& shape);
 
-/// A flat list. Throws for strings that are not UTF-8.
-std::string to_flat_json(const Tensor& tensor);
+/// A flat list. Throws for strings that are not UTF-8, unless they are to be in base64.
+std::string to_flat_json(const Tensor& tensor, bool base64 = false);
 void append_binary(const Tensor& tensor, std::string& bytes);
 
 /// The positions of the `count` highest scores, the highest first. NaN counts as the lowest.
