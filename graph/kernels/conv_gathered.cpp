@@ -15,8 +15,14 @@ HWY_BEFORE_NAMESPACE();
 namespace troupe::HWY_NAMESPACE {
 namespace {
 
-HWY_INLINE void copy(const float* from, float* to, int64_t n) {
-  for (int64_t i = 0; i < n; i += lanes) store(load(from + i, n - i), to + i, n - i);
+/// Copies `count` runs of `n` floats.
+HWY_INLINE void copy(const float* from, int64_t from_stride, float* to, int64_t to_stride,
+                     int64_t count, int64_t n) {
+  const int64_t whole = n / lanes * lanes;
+  for (int64_t run = 0; run < count; ++run, from += from_stride, to += to_stride) {
+    for (int64_t i = 0; i < whole; i += lanes) store(load(from + i), to + i);
+    if (whole != n) store(load(from + whole, n - whole), to + whole, n - whole);
+  }
 }
 
 /// Writes the window of each of `count` output pixels as one row, with zeros for padding.
@@ -25,23 +31,37 @@ HWY_FLATTEN void gather_windows(const Geometry& geometry, const float* in, int64
   const Geometry g = geometry;
   const int64_t step = g.axes[2].dilation * g.in_channels;
   auto cursor = g.cursor_at(first);
-  for (int64_t i = 0; i < count; ++i, rows += stride, g.advance(cursor)) {
+  const Geometry::Axis& width = g.axes[2];
+  const int64_t pixel_step = width.stride * g.in_channels;
+  // From this position on, windows reach past the right edge.
+  const int64_t right =
+      ceil_div(width.in + width.pad_before - (width.kernel - 1) * width.dilation, width.stride);
+  for (int64_t i = 0; i < count;) {
+    // Neighbours in a row that meet neither edge differ only by an offset.
+    const int64_t x = cursor.position[2];
+    const int64_t alike =
+        width.start(x) < 0 ? 1 : std::clamp<int64_t>(std::min(right, width.out) - x, 1, count - i);
     int64_t filled = 0;
     const auto pad_to = [&](int64_t end) HWY_ATTR {
-      for (; filled < end; filled += lanes) store(splat(0), rows + filled, end - filled);
+      for (; filled < end; filled += lanes) {
+        for (int64_t p = 0; p < alike; ++p)
+          store(splat(0), rows + p * stride + filled, end - filled);
+      }
     };
     g.for_window_rows(cursor, [&](int64_t tap, int64_t pixel, int64_t n) HWY_ATTR {
       pad_to(tap * channels);
-      const float* from = in + pixel * g.in_channels;
-      if (step == channels) {
-        copy(from, rows + tap * channels, n * channels);
-      } else {
-        for (int64_t t = 0; t < n; ++t)
-          copy(from + t * step, rows + (tap + t) * channels, channels);
+      const int64_t together = step == channels ? n : 1;
+      for (int64_t t = 0; t < n; t += together) {
+        copy(in + pixel * g.in_channels + t * step, pixel_step, rows + (tap + t) * channels, stride,
+             alike, together * channels);
       }
       filled = (tap + n) * channels;
     });
     pad_to(g.taps() * channels);
+    i += alike;
+    rows += alike * stride;
+    cursor.position[2] += alike - 1;
+    g.advance(cursor);
   }
 }
 
@@ -102,7 +122,7 @@ void run(const ConvProblem& p, Workers& workers) {
 
   // Few rows keep the windows in cache, and many make good use of each pass over the weights.
   const int64_t stride = round_up(k, 16) | 16;
-  const int64_t max_rows = k * n <= 32768 ? 24 : std::clamp<int64_t>(120000 / stride, 54, 192);
+  const int64_t max_rows = k * n <= 32768 ? 48 : std::clamp<int64_t>(120000 / stride, 54, 192);
   const double ns = gemm_ns(m, n, k) * static_cast<double>(p.groups);
   const GemmTiles tiles(m, n, max_rows, 0, ns < Workers::shared_ns ? 1 : workers.count());
   workers.parallel_for(tiles.count(), ns, [&](int64_t index, Scratch& scratch) {

@@ -5,9 +5,11 @@
 // are taken out afterwards: sum (a - za)(b - zb) = sum a b - za sum (b - zb) - zb sum a.
 #include "graph/kernels/integer_conv.hpp"
 
+#include <bit>
 #include <numeric>
 #include <utility>
 
+#include "graph/kernels/depthwise.hpp"
 #include "graph/kernels/gemm.hpp"
 #include "graph/kernels/vector_code.hpp"
 #include "memory/check.hpp"
@@ -367,14 +369,27 @@ HWY_EXPORT(count_words);
 HWY_EXPORT(pack_filters);
 HWY_EXPORT(convolve);
 
-int64_t IntegerFilters::packed_words() const { return HWY_DYNAMIC_DISPATCH(count_words)(*this); }
-
-void IntegerFilters::pack(int32_t* packed) const {
-  HWY_DYNAMIC_DISPATCH(pack_filters)(*this, packed);
+int64_t IntegerFilters::packed_words() const {
+  return as_floats ? filters * taps : HWY_DYNAMIC_DISPATCH(count_words)(*this);
 }
 
-void integer_conv(const IntegerConv& problem, Workers& workers) {
-  HWY_DYNAMIC_DISPATCH(convolve)(problem, workers);
+void IntegerFilters::pack(int32_t* packed) const {
+  if (!as_floats) return HWY_DYNAMIC_DISPATCH(pack_filters)(*this, packed);
+  for (int64_t tap = 0; tap < taps; ++tap) {
+    for (int64_t filter = 0; filter < filters; ++filter) {
+      float weight = 0;
+      dequantize(data + filter * filter_stride + tap, &weight, 1, {1, zeros[filter], is_signed});
+      *packed++ = std::bit_cast<int32_t>(weight);
+    }
+  }
+}
+
+void integer_conv(const IntegerConv& p, Workers& workers) {
+  if (!p.as_floats) return HWY_DYNAMIC_DISPATCH(convolve)(p, workers);
+  depthwise_of_bytes(
+      {p.geometry, p.groups, nullptr, reinterpret_cast<const float*>(p.packed_weights),
+       static_cast<float*>(p.out), p.finish},
+      {p.in, p.input, p.scales, static_cast<uint8_t*>(p.out), p.output}, workers);
 }
 
 }  // namespace troupe

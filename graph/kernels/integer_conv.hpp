@@ -24,6 +24,9 @@ struct IntegerFilters {
   int64_t filter_stride;
   int64_t depth_stride;
   int64_t groups = 1;
+  /// For a depthwise convolution of images of at most two axes, that does not give int32. It is
+  /// faster with float32 vectors across its channels.
+  bool as_floats = false;
   /// The zero point of each filter.
   const int32_t* zeros = nullptr;
 
@@ -44,6 +47,8 @@ struct IntegerConv {
   Finish finish;
   /// With this the output is bytes, and without it float32.
   std::optional<Quantization> output;
+  /// As the weights were packed.
+  bool as_floats = false;
   /// False takes the way of CPUs that lack VNNI.
   bool allows_vnni = true;
 };

@@ -187,6 +187,11 @@ IntegerProduct::IntegerProduct(const Shape& integer_shape, std::optional<Integer
       integer_shape_(integer_shape),
       window_(std::move(window)) {}
 
+bool IntegerProduct::is_depthwise() const {
+  return window_ && integer_shape_.size() <= 4 && integer_shape_[1] == 1 &&
+         window_->groups() == channels();
+}
+
 std::shared_ptr<const IntegerProduct> IntegerProduct::quantized(const Quantization& output) const {
   auto copy = std::make_shared<IntegerProduct>(*this);
   copy->output_ = output;
@@ -196,9 +201,10 @@ std::shared_ptr<const IntegerProduct> IntegerProduct::quantized(const Quantizati
 Constant IntegerProduct::pack_integers(const Constant& integers, std::vector<int32_t> zeros,
                                        bool transposed) const {
   const Shape& given = integers.shape();
-  const IntegerFilters filters =
+  IntegerFilters filters =
       window_ || transposed ? filters_of(given, integers.dtype(), window_ ? window_->groups() : 1)
                             : columns_of(given[0], given[1], integers.dtype());
+  filters.as_floats = is_depthwise();
   const Shape shape{filters.packed_words()};
   return {DType::int32, shape, [=, zeros = std::move(zeros)] {
             Tensor result(DType::int32, shape);
@@ -232,7 +238,7 @@ void IntegerProduct::run(const Invocation& call) const {
                            x.dtype() == DType::int8};
   integer_conv({geometry, window_ ? window_->groups() : 1, x.data<uint8_t>(), input,
                 call.in(packed).data<int32_t>(), out.data(), call.in(weights).data<float>(),
-                finish(call), output_},
+                finish(call), output_, is_depthwise()},
                call.workers);
 }
 

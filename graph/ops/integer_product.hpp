@@ -56,6 +56,7 @@ class IntegerProduct final : public Weighted {
   [[nodiscard]] std::shared_ptr<Weighted> clone() const override {
     return std::make_shared<IntegerProduct>(*this);
   }
+  [[nodiscard]] bool is_depthwise() const;
 
   Shape integer_shape_;
   std::optional<IntegerWindow> window_;

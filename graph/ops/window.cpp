@@ -180,13 +180,22 @@ void PackedConv::infer(Inference& in) const {
   set_output(in, conv_.output(in, to_dims(weight_shape())), Layout::channels_last);
 }
 
-void PackedConv::run(const Invocation& call) const {
-  const std::span kernel(weight_shape().begin() + 2, weight_shape().end());
-  method_->run({conv_.window_.geometry(call.in(data).shape(), kernel, call.out().shape()),
-                conv_.groups_, call.in(data).data<float>(), call.in(weights).data<float>(),
-                call.out().data<float>(), finish(call)},
-               call.workers);
+bool PackedConv::is_pointwise() const {
+  return method_ == &gathered_conv && weight_shape().count(2) == 1 && conv_.groups_ == 1 &&
+         conv_.window_.is_dense();
 }
+
+ConvProblem PackedConv::problem(const Invocation& call) const {
+  const std::span kernel(weight_shape().begin() + 2, weight_shape().end());
+  return {conv_.window_.geometry(call.in(data).shape(), kernel, call.out().shape()),
+          conv_.groups_,
+          call.in(data).data<float>(),
+          call.in(weights).data<float>(),
+          call.out().data<float>(),
+          finish(call)};
+}
+
+void PackedConv::run(const Invocation& call) const { method_->run(problem(call), call.workers); }
 
 Pool::Pool(AttributeReader& attributes, Pooling pooling)
     : window_(attributes),

@@ -62,6 +62,11 @@ class PackedConv final : public Weighted {
   void infer(Inference& in) const override;
   void run(const Invocation& call) const override;
 
+  [[nodiscard]] bool is_depthwise() const { return method_ == &depthwise_conv; }
+  /// Whether it has one tap, one group and no stride. It may still be padded.
+  [[nodiscard]] bool is_pointwise() const;
+  [[nodiscard]] ConvProblem problem(const Invocation& call) const;
+
  private:
   [[nodiscard]] std::shared_ptr<Weighted> clone() const override {
     return std::make_shared<PackedConv>(*this);

@@ -60,8 +60,7 @@ std::optional<Node> integer_product(const Editor& editor, const Node& product, c
   std::optional<IntegerWindow> window;
   if (product.type.starts_with("Conv")) {
     AttributeReader attributes(product.attributes);
-    // With one channel to a group, float32 vectors across the channels are faster.
-    if (window.emplace(attributes).groups() > 1 && shape[1] == 1) return std::nullopt;
+    window.emplace(attributes);
   } else if (shape.size() != 2) {
     return std::nullopt;
   } else if (transposed) {
@@ -113,18 +112,7 @@ void match_cast(Editor& editor, Node& node) {
     return;
   const Operand x{product->input(0), no_value, product->input(2)};
   const Operand w{product->input(1), no_value, product->input(3)};
-  if (auto found = integer_product(editor, *product, x, w))
-    return editor.replace(node, *std::move(found));
-  if (product->type != "ConvInteger") return;
-  const ValueId one = editor.graph().add_constant("", Constant(Tensor::scalar(1.0F)));
-  const auto real = [&](const Operand& from) {
-    return editor.add(make_node(std::string(dequantize_type), {from.integers, one, from.zero},
-                                {{"axis", int64_t{0}}}),
-                      product->label);
-  };
-  Node conv = make_node("Conv", {real(x), real(w)}, product->attributes);
-  conv.label = product->label;
-  editor.replace(node, std::move(conv));
+  if (auto found = integer_product(editor, *product, x, w)) editor.replace(node, *std::move(found));
 }
 
 /// Takes in a factor that is known only at run time, and leaves any constant one to be fused.

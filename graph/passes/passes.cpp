@@ -45,6 +45,7 @@ void optimize(Graph& graph, bool fuse) {
   }
   choose_layouts(graph);
   pack_weights(graph);
+  if (fuse) fuse_depthwise(graph);
   fold_constants(graph);
   for (Node& node : graph.nodes) {
     for (Graph& subgraph : node.subgraphs) clean_up(subgraph);

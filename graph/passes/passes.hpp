@@ -38,6 +38,7 @@ void fuse_quantization(Graph& graph);
 
 void choose_layouts(Graph& graph);
 void pack_weights(Graph& graph);
+void fuse_depthwise(Graph& graph);
 /// Moves captured constants into subgraphs, where they can be folded and packed.
 void sink_constants(Graph& graph);
 void append_in_place(Graph& graph);
