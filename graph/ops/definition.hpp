@@ -2,21 +2,11 @@
 #pragma once
 
 #include "graph/ops/composite.hpp"
-#include "graph/ops/registry.hpp"
 
 namespace troupe {
 
 using Definition = Composite::Definition;
 using ValueIds = std::vector<ValueId>;
-
-/// The spec of a composite operator whose attributes `define` reads.
-inline OpSpec defined(std::string_view name, size_t required_inputs, size_t max_inputs,
-                      std::function<Definition(AttributeReader&)> define, size_t max_outputs = 1) {
-  const auto make = [define = std::move(define)](AttributeReader& attributes) {
-    return std::make_shared<const Composite>(define(attributes));
-  };
-  return {name, required_inputs, max_inputs, make, max_outputs};
-}
 
 /// Adds a node whose operator holds settings of its own, so that it is never taken for a duplicate.
 inline ValueId add_unique(Expansion& e, std::string type, ValueIds inputs,
@@ -25,9 +15,8 @@ inline ValueId add_unique(Expansion& e, std::string type, ValueIds inputs,
   return e.add(std::move(type), std::move(inputs), std::move(identity), std::move(op));
 }
 
-template <class T>
-ValueId add_vector(Expansion& e, const std::vector<T>& elements) {
-  return e.constant(Tensor::of({std::ssize(elements)}, elements));
+inline ValueId add_vector(Expansion& e, const std::vector<float>& elements) {
+  return e.constant(to_tensor(elements));
 }
 
 inline ValueId add_cast(Expansion& e, ValueId x, DType to = DType::float32) {
@@ -35,7 +24,7 @@ inline ValueId add_cast(Expansion& e, ValueId x, DType to = DType::float32) {
 }
 
 inline ValueId add_reshape(Expansion& e, ValueId x, const Ints& shape) {
-  return e.add("Reshape", {x, add_vector(e, shape)});
+  return e.add("Reshape", {x, e.integers(shape)});
 }
 
 inline ValueId add_transpose(Expansion& e, ValueId x, Ints order) {
@@ -43,13 +32,11 @@ inline ValueId add_transpose(Expansion& e, ValueId x, Ints order) {
 }
 
 inline ValueId add_slice(Expansion& e, ValueId x, int64_t axis, int64_t first, int64_t last) {
-  return e.add("Slice", {x, add_vector(e, Ints{first}), add_vector(e, Ints{last}),
-                         add_vector(e, Ints{axis})});
+  return e.add("Slice", {x, e.integers({first}), e.integers({last}), e.integers({axis})});
 }
 
-/// `x` times a float32 number.
 inline ValueId add_scaled(Expansion& e, ValueId x, float factor) {
-  return factor == 1 ? x : e.add("Mul", {x, e.constant(Tensor::scalar(factor))});
+  return factor == 1 ? x : e.add("Mul", {x, e.like(factor, x)});
 }
 
 /// `x` plus `term`, unless that is omitted.

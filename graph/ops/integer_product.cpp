@@ -150,11 +150,9 @@ struct ConvInteger final : Operator {
 
 // These two are written out in QDQ form, so that one pass serves both forms.
 
-Definition quantized_matmul(AttributeReader& /*attributes*/) {
-  return [](Expansion& e) -> ValueIds {
-    return {add_quantized(
-        e, e.add("MatMul", {add_dequantized(e, 0, -2), add_dequantized(e, 3, -1)}), 6)};
-  };
+ValueIds quantized_matmul(Expansion& e) {
+  return {
+      add_quantized(e, e.add("MatMul", {add_dequantized(e, 0, -2), add_dequantized(e, 3, -1)}), 6)};
 }
 
 Definition quantized_conv(AttributeReader& attributes) {
@@ -246,8 +244,8 @@ std::vector<OpSpec> integer_product_ops() {
   return {
       spec<MatMulInteger>("MatMulInteger", 2, 4),
       spec<ConvInteger>("ConvInteger", 2, 4),
-      defined("QLinearMatMul", 8, 8, quantized_matmul),
-      defined("QLinearConv", 8, 9, quantized_conv),
+      composite("QLinearMatMul", 8, 8, quantized_matmul),
+      composite("QLinearConv", 8, 9, quantized_conv),
   };
 }
 

@@ -10,14 +10,6 @@ namespace {
 /// An estimate of the time to convert one element.
 constexpr double element_ns = 0.15;
 
-/// `x` if it is float32, and otherwise a converted copy.
-Tensor as_float32(const Invocation& call, const Tensor& x) {
-  if (x.dtype() == DType::float32) return x;
-  Tensor result = call.memory.tensor(DType::float32, x.shape());
-  convert(x.dtype(), x.data(), DType::float32, result.data(), static_cast<size_t>(x.count()));
-  return result;
-}
-
 /// Calls `body(first, n, scratch)` on runs of whole cache lines that cover `count` elements.
 template <class Body>
 void for_lines(Workers& workers, int64_t count, double ns, const Body& body) {
@@ -78,13 +70,14 @@ void Requantize::infer(Inference& in) const {
   Type& out = in.output();
   out.dtype = to_integers_ ? (in.has(2) ? in.input(2).dtype : DType::uint8) : in.input(1).dtype;
   if (to_integers_) {
-    in.require_numeric(0);
     if (in.has(2)) require_bytes(in, 2);
   } else {
     if (in.dtype(0) != DType::int32) require_bytes(in, 0);
     if (in.has(2)) in.require_same_dtype(0, 2);
   }
   if (!is_floating(in.dtype(1))) fail("the scale is {}", describe(in.input(1)));
+  if (to_integers_) in.require_float32(0);
+  in.require_float32(1);
   out.dims = in.dims(0);
   out.layout = in.input(0).layout;
   bool per_axis = false;
@@ -110,8 +103,7 @@ void Requantize::run(const Invocation& call) const {
   const size_t channels = std::max(scales.size(), zeros.size());
   const int64_t inner = channels == 1 ? x.count() : x.shape().count(axis(x.rank()) + 1);
   const Tensor& integers = to_integers_ ? out : x;
-  Tensor reals = to_integers_ ? as_float32(call, x) : out;
-  if (reals.dtype() != DType::float32) reals = call.memory.tensor(DType::float32, out.shape());
+  const Tensor& reals = to_integers_ ? x : out;
 
   const auto convert_run = [&](int64_t at, int64_t n, const Quantization& q) {
     float* numbers = reals.data<float>() + at;
@@ -133,10 +125,6 @@ void Requantize::run(const Invocation& call) const {
                 if (++channel == channels) channel = 0;
               }
             });
-  if (!to_integers_ && out.dtype() != DType::float32) {
-    convert(DType::float32, reals.data(), out.dtype(), out.data(),
-            static_cast<size_t>(out.count()));
-  }
 }
 
 QuantizedElementwise::QuantizedElementwise(const Formula& formula, std::vector<Coding> inputs,
@@ -173,14 +161,16 @@ void QuantizedElementwise::run(const Invocation& call) const {
             });
 }
 
-ValueId add_dequantized(Expansion& e, size_t i, int64_t axis) {
-  const Node& node = e.source();
-  return e.add("DequantizeLinear", {node.input(i), node.input(i + 1), node.input(i + 2)},
-               {{"axis", axis}});
+ValueId add_dequantized(Expansion& e, std::array<size_t, 3> positions, int64_t axis) {
+  ValueIds inputs;
+  for (const size_t position : positions) inputs.push_back(e.source().input(position));
+  return e.add("DequantizeLinear", inputs, {{"axis", axis}});
 }
 
 ValueId add_quantized(Expansion& e, ValueId x, size_t i) {
-  return e.add("QuantizeLinear", {x, e.source().input(i), e.source().input(i + 1)});
+  const ValueId zero = e.source().input(i + 1);
+  return e.add("QuantizeLinear",
+               {x, e.source().input(i), zero != no_value ? zero : e.like(0, e.source().input(0))});
 }
 
 std::vector<OpSpec> quantization_ops() {

@@ -44,9 +44,13 @@ class QuantizedElementwise final : public Operator {
   Coding output_;
 };
 
-/// The real numbers that input `i` stands for, given the scale and zero point in the next two.
-ValueId add_dequantized(Expansion& e, size_t i, int64_t axis = 1);
-/// `x` quantised with the scale and zero point in inputs `i` and `i + 1`.
+/// The real numbers that the inputs at these positions stand for: integers, scale and zero point.
+ValueId add_dequantized(Expansion& e, std::array<size_t, 3> positions, int64_t axis = 1);
+inline ValueId add_dequantized(Expansion& e, size_t first, int64_t axis = 1) {
+  return add_dequantized(e, {first, first + 1, first + 2}, axis);
+}
+/// `x` quantised with the scale and zero point in inputs `i` and `i + 1`. Without a zero point, it
+/// gets the first input's type.
 ValueId add_quantized(Expansion& e, ValueId x, size_t i);
 
 }  // namespace troupe

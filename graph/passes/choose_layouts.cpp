@@ -24,10 +24,10 @@ bool requantizes(const Node& node) {
   return node.as<Requantize>() != nullptr || node.type == "DynamicQuantizeLinear";
 }
 
-/// Whether an input stays as it is, whatever the layout of the others.
+/// Whether an input is plain, whatever the layout of the others.
 bool is_parameter(const Node& node, size_t input) {
   if (node.as<Weighted>() != nullptr) return input != Weighted::data && input != Weighted::residual;
-  return requantizes(node) && input != 0;
+  return (requantizes(node) || node.op->traits().keeps_layout) && input != 0;
 }
 
 class Chooser {
@@ -39,13 +39,19 @@ class Chooser {
     for (size_t i = 0; i < node.inputs.size(); ++i) {
       ValueId& input = node.inputs[i];
       if (input == no_value || node.op->traits().reads_only_shapes) continue;
-      if (is_parameter(node, i)) continue;
+      if (is_parameter(node, i)) {
+        input = in_layout(input, Layout::plain, node.label);
+        continue;
+      }
       const bool as_is =
           layout == Layout::channels_last && node.as<Elementwise>() != nullptr &&
           is_indifferent(*editor_.dims(input), editor_.dims(node.outputs[0])->size());
       if (!as_is) input = in_layout(input, layout, node.label);
     }
-    editor_.graph().values[node.outputs[0]].type.layout = layout;
+    const size_t alike = node.op->traits().keeps_layout ? node.outputs.size() : 1;
+    for (const ValueId output : std::span(node.outputs).first(alike)) {
+      editor_.graph().values[output].type.layout = layout;
+    }
   }
 
   ValueId in_layout(ValueId value, Layout layout, const std::string& label) {
@@ -64,6 +70,7 @@ class Chooser {
     if (node.as<PackedConv>() != nullptr || node.as<Pool>() != nullptr)
       return Layout::channels_last;
     if (node.type == "IntegerConv") return Layout::channels_last;
+    if (node.op->traits().keeps_layout) return editor_.type(node.input(0)).layout;
     if (requantizes(node)) {
       const auto is_single = [&](ValueId value) {
         return value == no_value ||

@@ -29,6 +29,7 @@ void normalize(Graph& graph) {
 
 void optimize(Graph& graph, bool fuse) {
   sink_constants(graph);
+  lower_extensions(graph);
   find_integer_products(graph);
   if (fuse) unflatten_products(graph);
   find_weights(graph);

@@ -21,6 +21,7 @@ bool inline_branches(Graph& graph);
 void simplify(Graph& graph);
 void collapse_shape_arithmetic(Graph& graph);
 void merge_duplicates(Graph& graph);
+void lower_extensions(Graph& graph);
 void find_integer_products(Graph& graph);
 void unflatten_products(Graph& graph);
 void find_weights(Graph& graph);

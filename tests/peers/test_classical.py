@@ -13,10 +13,11 @@ import pytest
 import skl2onnx
 import xgboost
 import zoo
-from onnxmltools.convert.common.data_types import FloatTensorType
+from onnxmltools.convert.common.data_types import FloatTensorType, StringTensorType
 from sklearn import (
     compose,
     ensemble,
+    feature_extraction,
     feature_selection,
     impute,
     linear_model,
@@ -120,6 +121,16 @@ def test_a_table_of_numbers_and_words(tmp_path):
     frame.loc[3, "city"] = "unheard of"
     inputs = {name: frame[[name]].to_numpy() for name in frame}
     check(skl2onnx.to_onnx(steps, frame[:1]), inputs, tmp_path)
+
+
+@pytest.mark.parametrize("options", [{}, {"separators": [" ", "[,.]"]}], ids=str)
+def test_text(options, tmp_path):
+    texts = np.array(["A fine, fine film.", "dull", "not fine at all", "I", "très dull"], object)
+    vectorizer = feature_extraction.text.TfidfVectorizer(ngram_range=(1, 2), lowercase=False)
+    steps = make_pipeline(vectorizer, linear_model.LogisticRegression()).fit(texts, TWO[:5])
+    ports = [("X", StringTensorType([None, 1]))]
+    model = skl2onnx.convert_sklearn(steps, initial_types=ports, options={id(vectorizer): options})
+    check(model, {"X": texts[:, None]}, tmp_path)
 
 
 @pytest.mark.parametrize("rows", [1, 3, 6, 201])

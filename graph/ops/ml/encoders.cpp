@@ -199,10 +199,10 @@ struct OneHotEncoder final : Operator {
       if (category != absent && (numbers.empty() || !std::isnan(numbers[at]))) {
         call.out().data<float>()[i * categories.size() + category] = 1;
       } else if (!allows_unknown) {
-        fail("{} (element {} of {}) is not a category that the model knows",
-             numbers.empty() ? fmt::format("\"{}\"", x.string_at(i))
-                             : fmt::format("{}", numbers[at]),
-             i, describe(x));
+        const auto text = numbers.empty() ? fmt::format("\"{}\"", x.string_at(i))
+                                          : fmt::format("{}", numbers[at]);
+        throw Error(text + " is not a category that the model knows")
+            .in_row(i / x.shape().count(1));
       }
       ++i;
     }
@@ -288,7 +288,7 @@ Definition cast_map(AttributeReader& attributes) {
 
 std::vector<OpSpec> encoder_ops() {
   return {
-      defined("ai.onnx.ml.CastMap", 1, 1, cast_map),
+      composite("ai.onnx.ml.CastMap", 1, 1, cast_map),
       {"ai.onnx.ml.CategoryMapper", 1, 1, category_mapper},
       spec<DictVectorizer>("ai.onnx.ml.DictVectorizer", 1, 1),
       {"ai.onnx.ml.LabelEncoder", 1, 1, label_encoder},

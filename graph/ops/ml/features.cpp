@@ -185,12 +185,10 @@ Definition scaler(AttributeReader& attributes) {
   };
 }
 
-Definition array_feature_extractor(AttributeReader& /*attributes*/) {
-  return [](Expansion& e) -> ValueIds {
-    return {e.add("Gather",
-                  {add_matrix(e, e.source().input(0)), add_reshape(e, e.source().input(1), {-1})},
-                  {{"axis", int64_t{-1}}})};
-  };
+ValueIds array_feature_extractor(Expansion& e) {
+  return {e.add("Gather",
+                {add_matrix(e, e.source().input(0)), add_reshape(e, e.source().input(1), {-1})},
+                {{"axis", int64_t{-1}}})};
 }
 
 Definition feature_vectorizer(AttributeReader& attributes) {
@@ -203,7 +201,7 @@ Definition feature_vectorizer(AttributeReader& attributes) {
     for (size_t i = 0; i < inputs.size(); ++i) {
       // An input of another width is cut short, or is padded with zeros.
       const ValueId rows = e.add("Flatten", {add_matrix(e, add_cast(e, inputs[i]))});
-      const ValueId padded = e.add("Pad", {rows, add_vector(e, Ints{0, 0, 0, widths[i]})});
+      const ValueId padded = e.add("Pad", {rows, e.integers({0, 0, 0, widths[i]})});
       parts.push_back(add_slice(e, padded, 1, 0, widths[i]));
     }
     return {e.add("Concat", parts, {{"axis", int64_t{1}}})};
@@ -309,12 +307,12 @@ void ZipMap::run(const Invocation& call) const {
 
 std::vector<OpSpec> feature_ops() {
   return {
-      defined("ai.onnx.ml.ArrayFeatureExtractor", 2, 2, array_feature_extractor),
+      composite("ai.onnx.ml.ArrayFeatureExtractor", 2, 2, array_feature_extractor),
       spec<EachFeature<Binarize>>("ai.onnx.ml.Binarizer", 1, 1),
-      defined("ai.onnx.ml.FeatureVectorizer", 1, OpSpec::any, feature_vectorizer),
+      composite("ai.onnx.ml.FeatureVectorizer", 1, OpSpec::any, feature_vectorizer),
       spec<EachFeature<Impute>>("ai.onnx.ml.Imputer", 1, 1),
-      defined("ai.onnx.ml.Normalizer", 1, 1, normalizer),
-      defined("ai.onnx.ml.Scaler", 1, 1, scaler),
+      composite("ai.onnx.ml.Normalizer", 1, 1, normalizer),
+      composite("ai.onnx.ml.Scaler", 1, 1, scaler),
       spec<ZipMap>("ai.onnx.ml.ZipMap", 1, 1),
   };
 }

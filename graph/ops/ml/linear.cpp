@@ -255,10 +255,10 @@ ValueId add_squared_distances(Expansion& e, ValueId x, ValueId points) {
 
 std::vector<OpSpec> linear_ops() {
   return {
-      defined("ai.onnx.ml.LinearClassifier", 1, 1, linear_classifier, 2),
-      defined("ai.onnx.ml.LinearRegressor", 1, 1, linear_regressor),
-      defined("ai.onnx.ml.SVMClassifier", 1, 1, svm_classifier, 2),
-      defined("ai.onnx.ml.SVMRegressor", 1, 1, svm_regressor),
+      composite("ai.onnx.ml.LinearClassifier", 1, 1, linear_classifier, 2),
+      composite("ai.onnx.ml.LinearRegressor", 1, 1, linear_regressor),
+      composite("ai.onnx.ml.SVMClassifier", 1, 1, svm_classifier, 2),
+      composite("ai.onnx.ml.SVMRegressor", 1, 1, svm_regressor),
   };
 }
 

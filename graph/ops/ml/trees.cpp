@@ -3,6 +3,7 @@
 #include <map>
 
 #include "graph/kernels/forest.hpp"
+#include "graph/kernels/wide.hpp"
 #include "graph/ops/ml/ml.hpp"
 
 namespace troupe::ml {
@@ -280,12 +281,8 @@ struct TreeEnsemble final : Operator {
                         items_in<int64_t>(call.in(4)),
                         base,
                         aggregate};
-    Tensor x = call.in(0);
-    if (x.dtype() != DType::float32 && x.dtype() != DType::float64) {
-      x = call.memory.tensor(DType::float32, x.shape());
-      convert(call.in(0).dtype(), call.in(0).data(), x.dtype(), x.data(),
-              static_cast<size_t>(x.count()));
-    }
+    const bool wide = call.in(0).dtype() == DType::float64;
+    const Tensor x = wide ? call.in(0) : converted(call.in(0), DType::float32, call.memory);
     const auto scores = call.out().elements<float>();
     score_rows(forest, x, scores.data() + (total ? 1 : 0), columns(), call.workers);
     for (size_t i = 0; total && i < scores.size(); i += 2) scores[i] = *total - scores[i + 1];
@@ -344,8 +341,8 @@ Definition classifier(AttributeReader& attributes) {
 }  // namespace
 
 std::vector<OpSpec> tree_ops() {
-  return {defined("ai.onnx.ml.TreeEnsembleClassifier", 1, 1, classifier, 2),
-          defined("ai.onnx.ml.TreeEnsembleRegressor", 1, 1, regressor)};
+  return {composite("ai.onnx.ml.TreeEnsembleClassifier", 1, 1, classifier, 2),
+          composite("ai.onnx.ml.TreeEnsembleRegressor", 1, 1, regressor)};
 }
 
 }  // namespace troupe::ml
