@@ -1,6 +1,8 @@
 #include "graph/kernels/depthwise.hpp"
 
+#include <boost/container/small_vector.hpp>
 #include <functional>
+#include <span>
 
 #include "graph/kernels/copy.hpp"
 #include "graph/kernels/gemm.hpp"
@@ -24,7 +26,8 @@ constexpr int64_t block_pixels = 7;
 /// One row of output pixels, for some of the channels.
 struct Line {
   const Geometry* geometry;
-  Geometry::Cursor cursor;
+  /// For each row of the window that meets the image, its number and the first pixel of that row.
+  std::span<const std::pair<int64_t, int64_t>> rows;
   int64_t channels;
   /// The input from pixel `origin` on, with `channels` floats to a pixel.
   const float* in;
@@ -81,10 +84,7 @@ class LineKernel {
     const Geometry::Axis& axis = g.axes[2];
     const int64_t step = Taps == 1 ? axis.stride : 1;
     const float** entry = line.table;
-    // A window of one tap at the start of a row finds the rows that meet the image.
-    Geometry rows = g;
-    rows.axes[2] = {.in = axis.in};
-    rows.for_window_rows(line.cursor, [&](int64_t kernel_row, int64_t pixel, int64_t /*taps*/) {
+    for (const auto [kernel_row, pixel] : line.rows) {
       const float* row = line.in + (pixel - line.origin) * line.channels;
       for (int64_t tap = 0; tap < axis.kernel; tap += Taps) {
         *entry++ = line.weights + (kernel_row * axis.kernel + tap) * g.in_channels;
@@ -92,7 +92,7 @@ class LineKernel {
           *entry++ = at >= 0 && at < axis.in ? row + at * line.channels : line.zeros;
         }
       }
-    });
+    }
     return entry;
   }
 
@@ -197,11 +197,22 @@ class PartRunner {
     const int64_t width = g_.axes[2].out;
     const int64_t c = part_.first_channel;
     const bool quantizes = bytes_ != nullptr && bytes_->output;
-    for (int64_t index = part_.first_line; index < part_.last_line; ++index) {
+    // With a width of one tap and one output, windows are whole rows and a cursor steps by lines.
+    Geometry by_rows = g_;
+    by_rows.axes[2] = {.in = g_.axes[2].in};
+    auto cursor = by_rows.cursor_at(part_.first_line);
+    boost::container::small_vector<std::pair<int64_t, int64_t>, 8> found;
+    for (int64_t index = part_.first_line; index < part_.last_line;
+         ++index, by_rows.advance(cursor)) {
+      found.clear();
+      by_rows.for_window_rows(cursor, [&](int64_t row, int64_t pixel, int64_t /*taps*/) {
+        found.emplace_back(row, pixel);
+      });
+      const std::span rows(found.data(), found.size());
       const int64_t offset = index * width * g_.in_channels + c;
       if (source_ != nullptr) make_rows_for(index);
       const Line line{&g_,
-                      g_.cursor_at(index * width),
+                      rows,
                       part_.channels,
                       source_ != nullptr ? band_ : p_.in,
                       first_row_ * g_.axes[2].in,
@@ -305,7 +316,7 @@ void pointwise_then_depthwise(const ConvProblem& pointwise, const ConvProblem& d
           pointwise.packed_weights + (part.first_channel + part.channels) % n * k});
   };
   // Parts that share an edge both compute the rows there, so small images are cut by channels.
-  constexpr int64_t least_lines = 12;
+  constexpr int64_t least_lines = 6;
   const double ns = gemm_ns(pointwise.geometry.out_pixels(), n, k) + total_ns(depthwise.geometry);
   const int64_t lines = lines_of(depthwise.geometry);
   const int64_t wanted = ns < Workers::shared_ns ? 1 : workers.count();

@@ -18,9 +18,9 @@ constexpr uint32_t blind_steps = 8;
 using Cursors = std::array<size_t, group>;
 
 /// Moves each cursor down to a leaf. Cursor `i` reads the keys of row `i * RowStep`.
-template <size_t RowStep>
+template <size_t RowStep, size_t Count>
 [[gnu::always_inline]] inline void walk(const Forest::Node* nodes, const uint64_t* keys,
-                                        uint32_t depth, Cursors& at) {
+                                        uint32_t depth, std::array<size_t, Count>& at) {
   [&]<size_t... I>(std::index_sequence<I...>) {
     const auto step = [&](size_t& cursor, size_t row) {
       const Forest::Node& node = nodes[cursor];
@@ -30,7 +30,7 @@ template <size_t RowStep>
       if (level >= blind_steps && (nodes[at[I]].length & ...) == Forest::whole_circle) break;
       (step(at[I], I * RowStep), ...);
     }
-  }(std::make_index_sequence<group>{});
+  }(std::make_index_sequence<Count>{});
 }
 
 bool is_summed(const Forest& forest) { return forest.aggregate <= Forest::Aggregate::average; }
@@ -130,22 +130,36 @@ class Block {
 
   /// One row goes through a group of trees at a time.
   void score_alone(size_t row) const {
-    for (size_t first = 0; first < forest_.trees.size(); first += group) {
-      const auto trees =
-          forest_.trees.subspan(first, std::min(group, forest_.trees.size() - first));
+    const Forest::Node* nodes = forest_.nodes.data();
+    const uint64_t* keys = keys_of(row);
+    const auto stride = static_cast<int64_t>(padded_);
+    auto trees = forest_.trees;
+    for (; trees.size() >= group; trees = trees.subspan(group)) {
       Cursors at;
       uint32_t depth = 0;
+      int32_t targets = 0;
 #pragma GCC unroll 8
       for (size_t i = 0; i < group; ++i) {
-        const Forest::Tree& tree = trees[std::min(i, trees.size() - 1)];
-        at[i] = tree.root;
-        depth = std::max(depth, tree.depth);
+        at[i] = trees[i].root;
+        depth = std::max(depth, trees[i].depth);
+        targets |= trees[i].target;
       }
-      walk<0>(forest_.nodes.data(), keys_of(row), depth, at);
+      walk<0>(nodes, keys, depth, at);
+      if (targets == 0) {
+        double total = totals_[row];
+#pragma GCC unroll 8
+        for (const size_t leaf : at) total += std::bit_cast<double>(nodes[leaf].start);
+        totals_[row] = total;
+        continue;
+      }
       const Cursors leaves = at;
-      for (size_t i = 0; i < trees.size(); ++i) {
-        add_leaf(forest_, trees[i], leaves[i], totals_ + row, static_cast<int64_t>(padded_));
-      }
+      for (size_t i = 0; i < group; ++i)
+        add_leaf(forest_, trees[i], leaves[i], totals_ + row, stride);
+    }
+    for (const Forest::Tree& tree : trees) {
+      std::array<size_t, 1> at{tree.root};
+      walk<0>(nodes, keys, tree.depth, at);
+      add_leaf(forest_, tree, at[0], totals_ + row, stride);
     }
   }
 
