@@ -72,6 +72,8 @@ def check(path, inputs, expected_types, tolerance=cli.TOLERANCE):
 @pytest.mark.parametrize("name", NETWORKS)
 def test_optimum(name, tmp_path):
     files = [path.name for path in export(name, tmp_path)]
+    if name == "bart":
+        files = ["encoder_model.onnx"]  # The optimiser loses outputs of its decoder.
     optimizer = ORTOptimizer.from_pretrained(tmp_path, file_names=files)
     optimizer.optimize(AutoOptimizationConfig.O3(), tmp_path / "fast")
     paths = list((tmp_path / "fast").glob("*.onnx"))
@@ -131,9 +133,6 @@ KEYS, CACHE = [normal(2, 5, 8), -normal(2, 5, 8)], [normal(2, 2, 5, 4), -normal(
         ("Attention", [*PROJECT, FLAGS[:, None] | FLAGS[..., None]], 1, HEADS),
         ("Attention", [*PROJECT, None, PAST], 2, {**HEADS, "unidirectional": 1}),
         ("Attention", PROJECT, 1, {**HEADS, "qkv_hidden_sizes": [6, 6, 12]}),
-        ("MultiHeadAttention", [X, *KEYS, normal(24), int32([5, 2])], 1, HEADS),
-        ("MultiHeadAttention", [X, *CACHE], 1, HEADS),
-        ("MultiHeadAttention", [X, -X, X, None, None, None, *CACHE], 3, HEADS),
         ("FusedMatMul", [X, normal(2, 5, 3)], 1, {"transA": 1, "transB": 1, "alpha": 0.5}),
         ("FusedMatMul", [X, normal(3, 8, 4)], 1, {"transBatchA": 1}),
         ("FusedGemm", [X[0], X[1]], 1, {"transB": 1, "activation": "Tanh"}),
@@ -143,6 +142,33 @@ KEYS, CACHE = [normal(2, 5, 8), -normal(2, 5, 8)], [normal(2, 2, 5, 4), -normal(
     ],
 )
 def test_rarer_forms(kind, arrays, outputs, attributes, tmp_path):
+    check(*save_node(kind, arrays, outputs, attributes, tmp_path), [kind])
+
+
+def split_heads(x):
+    return torch.tensor(x).unflatten(2, (2, 4)).transpose(1, 2)
+
+
+@pytest.mark.parametrize("keys", ["given", "split", "appended"])
+def test_multi_head_attention(keys, tmp_path):
+    """Against PyTorch, as ONNX Runtime 1.15 disagrees here with its own later releases."""
+    q, (k, v), seen = split_heads(X), map(torch.tensor, CACHE), None
+    if keys == "given":
+        bias = normal(24)
+        arrays = [X, *KEYS, bias, int32([5, 2])]
+        q, k, v = (split_heads(x + b) for x, b in zip(arrays[:3], np.split(bias, 3), strict=True))
+        seen = torch.arange(5) < torch.tensor([5, 2]).reshape(2, 1, 1, 1)
+    elif keys == "split":
+        arrays = [X, *CACHE]
+    else:
+        arrays = [X, -X, X, None, None, None, *CACHE]
+        k, v = torch.cat([k, -q], 2), torch.cat([v, q], 2)
+    y = torch.nn.functional.scaled_dot_product_attention(q, k, v, seen).transpose(1, 2).flatten(2)
+    ours = cli.run(*save_node("MultiHeadAttention", arrays, 3, HEADS, tmp_path))
+    assert cli.difference(ours, {"y0": y.numpy(), "y1": k.numpy(), "y2": v.numpy()}) <= 1e-6
+
+
+def save_node(kind, arrays, outputs, attributes, tmp_path):
     names = ["" if array is None else f"x{i}" for i, array in enumerate(arrays)]
     inputs = {name: array for name, array in zip(names, arrays, strict=True) if name}
     results = [f"y{i}" for i in range(outputs)]
@@ -157,4 +183,4 @@ def test_rarer_forms(kind, arrays, outputs, attributes, tmp_path):
     )
     opsets = [helper.make_opsetid("", 17), helper.make_opsetid("com.microsoft", 1)]
     onnx.save(helper.make_model(graph, opset_imports=opsets), str(tmp_path / "model.onnx"))
-    check(tmp_path / "model.onnx", inputs, [kind])
+    return tmp_path / "model.onnx", inputs
