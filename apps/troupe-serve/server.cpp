@@ -170,9 +170,18 @@ class Connection : public std::enable_shared_from_this<Connection> {
     read();
   }
 
+  [[nodiscard]] std::string_view unread() const {
+    return {static_cast<const char*>(buffer_.data().data()), buffer_.size()};
+  }
+
   /// Says whether it got anywhere.
   bool parse() {
     if (!exchange_) {
+      // Some clients end a body with a line break that its length leaves out.
+      if (unread().starts_with('\r') || unread().starts_with('\n')) {
+        buffer_.consume(1);
+        return true;
+      }
       exchange_ = std::make_shared<Exchange>(network_, weak_from_this());
       reader_.emplace(exchange_->request);
       expires_ = Clock::now() + network_.client_timeout;
@@ -180,8 +189,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
     }
     try {
       const bool had_header = reader_->has_header();
-      const size_t used =
-          reader_->put({static_cast<const char*>(buffer_.data().data()), buffer_.size()});
+      const size_t used = reader_->put(unread());
       buffer_.consume(used);
       if (!had_header && reader_->has_header()) screen();
       exchange_->hold(exchange_->request.body.size());

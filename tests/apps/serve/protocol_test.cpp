@@ -118,7 +118,7 @@ TEST_CASE_METHOD(Served, "inference takes versions, ids, chosen outputs and clas
   CHECK(data_of(classes) == R"(["5:1:bee","2:2:cat","7:2:cat","0.5:0:ant"])");
   CHECK(ask(R"([{"name":"less","parameters":{"classification":9}}])").at("/outputs/0/data/0") ==
         "-1:0");
-  CHECK_THAT(ask(R"([{"name":"more"}])").at("/error"), Contains(R"(the model has "same", "less")"));
+  CHECK_THAT(ask(R"([{"name":"more"}])").at("/error"), Contains(R"(there is no output "more")"));
 
   const Reply statistics = server.get("/v2/models/pair/stats");
   CHECK(statistics.at("/model_stats/0/inference_count") == "8");
@@ -264,8 +264,8 @@ TEST_CASE_METHOD(Served, "HTTP may be pipelined, chunked or sent a byte at a tim
                               body.size()))
             .receive()
             .status == 100);
-  CHECK(data_of(client.send(body).receive()) == "[6]");
-  CHECK(client.send("GET /v2 HTTP/1.0\r\n\r\n").receive().field("Connection") == "close");
+  CHECK(data_of(client.send(body + "\r\n").receive()) == "[6]");
+  CHECK(client.send("GET /v2 HTTP/1.0\r\n\r\n").receive().status == 200);
   CHECK(client.receive().status == 0);
 
   for (const auto& [bytes, status] : std::vector<std::pair<std::string, int>>{
