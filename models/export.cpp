@@ -3,6 +3,7 @@
 #include "graph/ops/registry.hpp"
 #include "graph/parts.hpp"
 #include "graph/passes/editor.hpp"
+#include "models/generate/generate.hpp"
 #include "models/onnx/exporter.hpp"
 #include "models/pipeline/controls.hpp"
 
@@ -81,9 +82,26 @@ void flatten(Graph& graph) {
   });
 }
 
+/// The files of the one `generate` step in `graph`, or none. The steps around it are left out.
+std::vector<ExportedFile> export_search(const Graph& graph) {
+  std::vector<ExportedFile> files;
+  for (const Node& node : graph.nodes) {
+    if (node.type == "Generate" && !files.empty()) {
+      unsupported("{}: only one generate step can be exported at a time", node.full_label());
+    }
+    for (const Graph& part : generation_exports(node))
+      files.push_back({part.name, write_onnx(part)});
+    for (const Graph& subgraph : node.subgraphs) {
+      if (files.empty()) files = export_search(subgraph);
+    }
+  }
+  return files;
+}
+
 }  // namespace
 
 std::vector<ExportedFile> export_onnx(const Model& model) {
+  if (auto files = export_search(model.graph()); !files.empty()) return files;
   Graph graph = model.graph();
   flatten(graph);
   return {{"", write_onnx(std::move(graph))}};

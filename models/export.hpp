@@ -14,7 +14,7 @@ struct ExportedFile {
 };
 
 /// Writes a model or pipeline as plain ONNX, with no fork or join. Throws, naming the step, if ONNX
-/// cannot express one.
+/// cannot express one. A pipeline with a `generate` step gives that step's encoder and decoder.
 std::vector<ExportedFile> export_onnx(const Model& model);
 
 }  // namespace troupe

@@ -96,7 +96,9 @@ Rules::Rules(const GenerateOptions& options, const std::filesystem::path& folder
   if (!ends.empty()) pad = ends[0];
   if (padding && padding.number() >= 0) pad = padding.index();
   if (const auto first = index_of(config["forced_bos_token_id"])) forced[1] = *first;
-  for (const Json& entry : config["forced_decoder_ids"].items()) {
+  // For these alone, config.json goes first, as it does for Whisper in `transformers`.
+  const Json& forcing = model["forced_decoder_ids"] ? model : config;
+  for (const Json& entry : forcing["forced_decoder_ids"].items()) {
     const auto [position, id] = entry.pair();
     if (id) forced[position.index()] = id.index();
   }

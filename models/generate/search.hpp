@@ -1,11 +1,12 @@
 #pragma once
 
+#include "graph/dispatch.hpp"
 #include "models/generate/ensemble.hpp"
 
 namespace troupe::generate {
 
 /// The coordinator of a `generate` step. It sorts its rows by length and decodes them in batches.
-class Generate final : public Control {
+class Generate final : public Control, public BatchesItself {
  public:
   explicit Generate(Ensemble ensemble) : ensemble_(std::move(ensemble)) {}
 

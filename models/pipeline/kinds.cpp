@@ -7,8 +7,8 @@ namespace troupe::pipeline {
 const StepKind& find_kind(const Item& step, Problems& problems, bool member) {
   // A kind whose name is also an option of another comes after that one.
   static const std::vector<StepKind> kinds{
-      model_step(), op_step(),    ensemble_step(), tokenize_step(), detokenize_step(),
-      pool_step(),  image_step(), detect_step(),   crop_step(),     labels_step()};
+      model_step(), op_step(),     ensemble_step(), tokenize_step(), detokenize_step(), pool_step(),
+      image_step(), detect_step(), crop_step(),     labels_step(),   generate_step()};
   step.require_map();
   std::vector<std::string_view> keys{"in", "out"};
   if (!member) keys.insert(keys.end(), {"each", "when", "else"});

@@ -15,6 +15,7 @@ StepKind image_step();
 StepKind detect_step();
 StepKind crop_step();
 StepKind labels_step();
+StepKind generate_step();
 
 /// The kind of a step, or of a `member` of one. Notes each key that is not one of that kind's.
 const StepKind& find_kind(const Item& step, Problems& problems, bool member = false);

@@ -254,6 +254,7 @@ TEST_CASE("a step attends in place, and joins its projections", "[generate]") {
   CHECK_THAT(nodes_run(predictor, {one, one}), Contains("CachedAttention CachedAttention") &&
                                                    Contains("Split") && !Contains("Recall") &&
                                                    !Contains("Concat") && !Contains("Transpose"));
+  CHECK_FALSE(predictor.row_mixer());
 }
 
 TEST_CASE("what cannot be searched is refused, with its cause", "[generate]") {
