@@ -20,6 +20,8 @@ namespace {
 constexpr int64_t block_rows = 6;
 // Longer sums are taken in slices, so that a slice of both operands stays in the L2 cache.
 constexpr int64_t max_depth = 512;
+// Up to this many rows wait on memory, which is fastest when it is read from start to end.
+constexpr int64_t few_rows = 4;
 
 /// A few rows times one slice of one panel.
 struct Block {
@@ -68,7 +70,7 @@ void multiply(const Block& block) {
 #pragma GCC unroll 4
     for (int64_t v = 0; v < Vectors; ++v) {
       row[v] = load_packed<Type>(b, v);
-      if (v * 16 < row_words) prefetch<1>(b + v * 16, 1024);
+      if (v * 16 < row_words) prefetch<1>(b + v * 16, Rows <= few_rows ? 4096 : 1024);
     }
 #pragma GCC unroll 8
     for (int64_t r = 0; r < Rows; ++r) {
@@ -156,6 +158,14 @@ void multiply_all(const Gemm& g) {
   if (g.m == 0) return;
   const int64_t slices = std::max<int64_t>(ceil_div(g.k, max_depth), 1);
   const int64_t slice_depth = round_up(ceil_div(g.k, slices), 16);
+  if (g.m <= few_rows && g.k > 0) {
+    for (int64_t column = 0; column < g.n; column += panel) {
+      for (int64_t k = 0; k < g.k; k += slice_depth) {
+        multiply_panel(g, column, k, std::min(slice_depth, g.k - k), nullptr);
+      }
+    }
+    return;
+  }
   for (int64_t slice = 0, k = 0; slice < slices; ++slice, k += slice_depth) {
     const int64_t depth = std::min(slice_depth, g.k - k);
     for (int64_t column = 0; column < g.n; column += panel) {
