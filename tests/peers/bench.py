@@ -45,7 +45,7 @@ class Case:
 
 
 def cases() -> Iterator[Case]:
-    for model, sizes in [
+    main_rows: list[tuple[str, list[tuple[int, ...]]]] = [
         ("minilm", [(1, 16), (1, 128), (32, 64)]),
         ("sst2", [(1, 32), (8, 128)]),
         ("resnet18", [(1, 224, 224), (8, 224, 224)]),
@@ -53,7 +53,8 @@ def cases() -> Iterator[Case]:
         ("mobilenet", [(1, 224, 224)]),
         ("minilm-int8", [(1, 16), (1, 128)]),
         ("boosted-trees", [(1,), (1000,)]),
-    ]:
+    ]
+    for model, sizes in main_rows:
         yield from (Case(model, size, threads) for size in sizes for threads in (1, 2))
     yield Case("vit", (1, 224, 224), 2)
     yield Case("bert", (1, 128), 2)
