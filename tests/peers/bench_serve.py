@@ -155,6 +155,8 @@ def memory(folder: Path, _: argparse.Namespace) -> None:
             most = max(most, server.resident_bytes())
         time.sleep(4)
         resident = {"Troupe, at its most": most, "Troupe, once idle": server.resident_bytes()}
+        metrics = connection.ask(b"GET /metrics HTTP/1.1\r\n\r\n")
+        resident["Troupe's packed weights alone"] = int(metrics.split(b"\ntroupe_weight_bytes ")[1])
         process = psutil.Process(server.process.pid)
         idle_percent = process.cpu_percent(interval=10)
     for mode, title in [("default", "ONNX Runtime"), ("shared", "ONNX Runtime, shared allocator")]:
