@@ -1,8 +1,5 @@
 #include "actors/recorder.hpp"
 
-#include <pthread.h>
-
-#include <condition_variable>
 #include <deque>
 #include <map>
 #include <mutex>
@@ -12,6 +9,7 @@
 #include "actors/limits.hpp"
 #include "actors/trace_file.hpp"
 #include "actors/trace_format.hpp"
+#include "actors/trace_writer.hpp"
 #include "graph/log.hpp"
 #include "graph/program.hpp"
 
@@ -22,46 +20,26 @@ using trace::Buffer;
 using trace::Record;
 using trace::Role;
 using trace::Tag;
+using trace::Writer;
 using Stored = TraceOptions::Values;
+
+/// For what is locked for every message and hardly ever contended. It costs half of a mutex.
+class SpinLock {
+ public:
+  void lock() {
+    while (held_.exchange(true, std::memory_order_acquire)) std::this_thread::yield();
+  }
+  void unlock() { held_.store(false, std::memory_order_release); }
+
+ private:
+  std::atomic<bool> held_ = false;
+};
 
 /// Records that are waiting to be written or kept.
 struct alignas(64) Log {
-  std::mutex mutex;
+  SpinLock mutex;
   Buffer buffer;
   size_t dropped = 0;
-};
-
-/// Calls `write` on a thread of its own, `lag` after each `request`. It sleeps when there are none.
-class Writer {
- public:
-  Writer(std::chrono::milliseconds lag, std::function<void()> write)
-      : thread_([this, lag, write = std::move(write)](const std::stop_token& stop) {
-          pthread_setname_np(pthread_self(), "troupe.trace");
-          std::unique_lock lock(mutex_);
-          while (wakeup_.wait(lock, stop, [&] { return requested_.load(); }) &&
-                 !stop.stop_requested()) {
-            wakeup_.wait_for(lock, stop, lag, [&] { return urgent_.load(); });
-            requested_ = urgent_ = false;
-            lock.unlock();
-            write();
-            lock.lock();
-          }
-        }) {}
-
-  void request(bool urgent = false) {
-    if (urgent ? urgent_.load() : requested_.load()) return;
-    const std::scoped_lock lock(mutex_);
-    requested_ = true;
-    if (urgent) urgent_ = true;
-    wakeup_.notify_one();
-  }
-
- private:
-  std::mutex mutex_;
-  std::condition_variable_any wakeup_;
-  std::atomic<bool> requested_ = false;
-  std::atomic<bool> urgent_ = false;
-  std::jthread thread_;
 };
 
 /// Turns events into records. `Self` says which `Log` they go to, and what becomes of it.
@@ -149,7 +127,11 @@ class Stream final : public Recording<Stream> {
   explicit Stream(const TraceOptions& options)
       : Recording(options), file_(options.path, stores_values()) {
     file_.append(trace::header());
-    writer_.emplace(limits::trace_lag, [this] { drain_or_log(false); });
+    writer_.emplace(limits::trace_lag, [this] {
+      const size_t before = written_;
+      drain_or_log(false);
+      return written_ != before;
+    });
   }
 
   ~Stream() override {
@@ -267,7 +249,7 @@ class Stream final : public Recording<Stream> {
   std::mutex file_mutex_;
   trace::File file_;
   Buffer spare_;
-  size_t written_ = 0;
+  std::atomic<size_t> written_ = 0;
   size_t dropped_ = 0;
   std::optional<Error> failure_;
 
@@ -280,7 +262,10 @@ class Ring final : public Recording<Ring> {
   explicit Ring(const TraceOptions& options) : Recording(options) {
     if (options.path.empty()) return;
     flush();
-    writer_.emplace(limits::trace_ring_lag, [this] { logging_errors([&] { flush(); }); });
+    writer_.emplace(limits::trace_ring_lag, [this] {
+      logging_errors([&] { flush(); });
+      return false;
+    });
   }
 
   ~Ring() override {

@@ -148,9 +148,14 @@ void write_frame(Buffer& buffer, const RunInfo& run, const FrameInfo& frame) {
   record.number(between(epoch, message.sent)).number(between(message.sent, message.start));
   record.number(between(message.start, message.end));
   if (message.to != nullptr) {
+    const Program& program = *message.to->program;
+    // The caller's own inputs are not worth a search of the lease.
+    const size_t given =
+        message.frame->parent == nullptr ? program.constants.size() + program.inputs : 0;
     for (size_t i = 0; i < message.inputs.size(); ++i) {
-      if (is_variable(*message.to->program, message.to->inputs[i]))
-        put_outline(record, message.inputs[i], &message);
+      const Slot slot = message.to->inputs[i];
+      if (is_variable(program, slot))
+        put_outline(record, message.inputs[i], slot < given ? nullptr : &message);
     }
   }
   put_outlines(record, message.outputs, &message);

@@ -217,8 +217,8 @@ TEST_CASE("observers come and go while runs are in flight", "[observer]") {
   }));
 
   std::vector<ObserverHandle> handles;
-  while (handles.size() < 7) handles.push_back(engine.observe(diaries[0]));
-  CHECK_THROWS_WITH(engine.observe(diaries[0]), "an engine may have at most 8 observers");
+  while (handles.size() < 4) handles.push_back(engine.observe(diaries[0]));
+  CHECK_THROWS_WITH(engine.observe(diaries[0]), "an engine may have at most 5 observers");
   CHECK_THROWS_WITH(engine.observe(nullptr), "the observer is null");
 }
 
