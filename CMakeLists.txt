@@ -58,6 +58,9 @@ endfunction()
 
 troupe_library(troupe_memory memory PUBLIC fmt::fmt PRIVATE ${XXHASH_LIBRARY})
 
+# These are plain loops, which GCC vectorises only at this level.
+set_property(SOURCE graph/kernels/cast.cpp graph/kernels/copy.cpp graph/kernels/elementwise.cpp
+                    graph/kernels/reduce.cpp PROPERTY COMPILE_OPTIONS -O3)
 troupe_library(troupe_graph graph PUBLIC troupe_memory Boost::headers
                PRIVATE spdlog::spdlog hwy::hwy ${DNNL_LIBRARY} gomp ${XXHASH_LIBRARY} ICU::uc
                        ${RE2_LIBRARY})

@@ -11,7 +11,9 @@
 namespace troupe {
 namespace {
 
-constexpr int64_t block = 512;
+/// The elements that are computed at a time.
+template <class T>
+constexpr int64_t block_of = 4096 / sizeof(T);
 
 std::byte* element(const Tensor& tensor, int64_t index) {
   return tensor.data() + static_cast<size_t>(index) * size_of(tensor.dtype());
@@ -153,12 +155,14 @@ void compute(Primitive primitive, Wide* out, const std::array<const Wide*, 3>& i
 template <class Wide>
 class BlockRunner {
  public:
+  static constexpr int64_t block = block_of<Wide>;
+
   BlockRunner(const Formula& formula, std::span<const Tensor* const> inputs, const Walk& walk,
               Scratch& scratch)
       : terms_(formula.terms),
         inputs_(inputs),
         walk_(walk),
-        room_(reinterpret_cast<Wide*>(scratch.floats(2 * std::ssize(terms_) * block))) {
+        room_(reinterpret_cast<Wide*>(scratch.floats(std::ssize(terms_) * block_of<float>))) {
     for (size_t t = 0; t < terms_.size(); ++t) {
       values_[t] = room(t);
       if (terms_[t].primitive != Primitive::constant) continue;
@@ -213,6 +217,7 @@ template <class Wide>
 void map_wide(const Formula& formula, std::span<const Tensor* const> inputs, const Tensor& out,
               const Walk& walk, Workers& workers) {
   workers.for_ranges(walk.count(), formula.ns(false), [&](auto first, auto last, Scratch& scratch) {
+    constexpr int64_t block = block_of<Wide>;
     BlockRunner<Wide> runner(formula, inputs, walk, scratch);
     walk.for_runs(first, last, [&](const Walk::Offsets& offsets, int64_t index, int64_t count) {
       for (int64_t done = 0; done < count; done += block) {
@@ -222,19 +227,50 @@ void map_wide(const Formula& formula, std::span<const Tensor* const> inputs, con
   });
 }
 
+/// Runs that are too short to fill vectors are first laid end to end, a block at a time.
+void map_short_runs(const VectorCode& code, std::span<const Tensor* const> inputs,
+                    const Tensor& out, const Walk& walk, int64_t first, int64_t last,
+                    Scratch& scratch) {
+  constexpr int64_t block = block_of<float>;
+  float* const room = scratch.floats(std::ssize(inputs) * block);
+  std::array<VectorCode::Input, Formula::max_inputs> operands;
+  for (; first < last; first += block) {
+    const int64_t end = std::min(first + block, last);
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      const float* in = inputs[i]->data<float>();
+      const int64_t count = inputs[i]->count();
+      operands[i] = {count == walk.count() ? in + first : in, count == 1};
+      if (count == 1 || count == walk.count()) continue;
+      float* laid = room + i * block;
+      operands[i].data = laid;
+      walk.for_runs(first, end,
+                    [&, step = walk.stride(0, i)](const Walk::Offsets& at, int64_t, int64_t n) {
+                      for (int64_t j = 0; j < n; ++j) *laid++ = in[at[i] + j * step];
+                    });
+    }
+    code.run(operands.data(), out.data<float>() + first, end - first);
+  }
+}
+
 void map_vectors(const VectorCode& code, double ns, std::span<const Tensor* const> inputs,
                  const Tensor& out, const Walk& walk, Workers& workers) {
-  // Tiles are cut between blocks, so that two workers never write to one cache line.
-  workers.for_ranges(ceil_div(walk.count(), block), ns * block, [&](auto first, auto last, auto&) {
-    std::array<VectorCode::Input, Formula::max_inputs> operands;
-    walk.for_runs(first * block, std::min(last * block, walk.count()),
-                  [&](const Walk::Offsets& offsets, int64_t index, int64_t n) {
-                    for (size_t i = 0; i < inputs.size(); ++i) {
-                      operands[i] = {inputs[i]->data<float>() + offsets[i], walk.stride(0, i) == 0};
-                    }
-                    code.run(operands.data(), out.data<float>() + index, n);
-                  });
-  });
+  // Tiles are cut between groups, so that two workers never write to one cache line.
+  constexpr int64_t group = 256;
+  const bool is_short = walk.size(0) < 16 && walk.size(1) > 1;
+  const double group_ns = (ns + (is_short ? 1 : 0)) * group;
+  workers.for_ranges(
+      ceil_div(walk.count(), group), group_ns, [&](auto first, auto last, auto& scratch) {
+        const int64_t end = std::min(last * group, walk.count());
+        if (is_short) return map_short_runs(code, inputs, out, walk, first * group, end, scratch);
+        std::array<VectorCode::Input, Formula::max_inputs> operands;
+        walk.for_runs(
+            first * group, end, [&](const Walk::Offsets& offsets, int64_t index, int64_t n) {
+              for (size_t i = 0; i < inputs.size(); ++i) {
+                operands[i] = {inputs[i]->data<float>() + offsets[i], walk.stride(0, i) == 0};
+              }
+              code.run(operands.data(), out.data<float>() + index, n);
+            });
+      });
 }
 
 }  // namespace

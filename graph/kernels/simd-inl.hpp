@@ -93,20 +93,33 @@ HWY_INLINE Vec power_of_two(Vec rounded) {
   return hn::BitCast(Floats{}, hn::ShiftLeft<23>(hn::BitCast(bits, rounded)));
 }
 
+/// e^x as scale * (1 + r * slope), where the scale is a power of two and r is small.
+struct SplitExp {
+  Vec scale;
+  Vec r;
+  Vec slope;
+};
+
+/// The scale is given times two to the power `shift`.
+HWY_INLINE SplitExp split_exp(Vec x, float shift = 0) {
+  const Vec rounded = hn::MulAdd(x, splat(1.44269504F), splat(rounder + shift));
+  const Vec n = rounded - splat(rounder + shift);
+  const Vec r = hn::MulAdd(n, splat(2.12194440e-4F), hn::MulAdd(n, splat(-0.693359375F), x));
+  return {power_of_two(rounded), r,
+          polynomial(r, 0.00138146765F, 0.00836871232F, 0.0416683867F, 0.166665207F, 0.499999935F,
+                     1.0F)};
+}
+
 /// e^x for x up to 88, within 2 ulp. Results too small to be normal are 0.
 HWY_INLINE Vec bounded_exp(Vec x) {
-  x = at_least(x, splat(-88));
-  const Vec rounded = hn::MulAdd(x, splat(1.44269504F), splat(rounder));
-  const Vec n = rounded - splat(rounder);
-  const Vec r = hn::MulAdd(n, splat(2.12194440e-4F), hn::MulAdd(n, splat(-0.693359375F), x));
-  return power_of_two(rounded) * polynomial(r, 0.00138146765F, 0.00836871232F, 0.0416683867F,
-                                            0.166665207F, 0.499999935F, 1.0F, 1.0F);
+  const auto [scale, r, slope] = split_exp(at_least(x, splat(-88)));
+  return scale * hn::MulAdd(slope, r, splat(1));
 }
 
 HWY_INLINE Vec exponential(Vec x) {
-  const auto large = x > splat(88);
-  const Vec result = bounded_exp(hn::IfThenElse(large, at_most(x, splat(89)) - splat(1), x));
-  return hn::IfThenElse(large, result * splat(2.71828183F), result);
+  // Half the scale is finite wherever the result is.
+  const auto [half, r, slope] = split_exp(at_most(at_least(x, splat(-87.5F)), splat(89)), -1);
+  return half * hn::MulAdd(slope, r + r, splat(2));
 }
 
 HWY_INLINE Vec sigmoid(Vec x) {
@@ -115,11 +128,9 @@ HWY_INLINE Vec sigmoid(Vec x) {
 }
 
 HWY_INLINE Vec hyperbolic_tangent(Vec x) {
-  const Vec e = bounded_exp(hn::Abs(x) * splat(-2));
-  const Vec far = hn::CopySignToAbs((splat(1) - e) / (splat(1) + e), x);
-  const Vec near = x * polynomial(x * x, -0.00572082255F, 0.0206538083F, -0.0537444321F,
-                                  0.133315018F, -0.333332843F, 1.0F);
-  return hn::IfThenElse(hn::Abs(x) < splat(0.624F), near, far);
+  const auto [scale, r, slope] = split_exp(at_most(hn::Abs(x + x), splat(20)));
+  const Vec less_one = hn::MulAdd(scale * r, slope, scale - splat(1));
+  return hn::CopySignToAbs(less_one / (less_one + splat(2)), x);
 }
 
 /// Past this many standard deviations, the normal distribution's tail counts as 0.

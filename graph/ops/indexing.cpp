@@ -35,15 +35,29 @@ class Indices {
 
 int64_t from_front(int64_t index, int64_t size) { return index < 0 ? index + size : index; }
 
-void gather(const Invocation& call, const Parts& parts) {
-  const size_t bytes = static_cast<size_t>(parts.elements) * size_of(call.out().dtype());
-  const double ns = 1 + static_cast<double>(bytes) * 0.1;
-  call.workers.for_ranges(parts.positions.count(), ns, [&](int64_t first, int64_t last, Scratch&) {
-    with_size(bytes, [=, from = call.in(0).data(), to = call.out().data(),
-                      positions = parts.positions.data<int64_t>()](auto size) {
-      for (int64_t i = first; i < last; ++i) copy_item(to, i, from, positions[i], size);
-    });
-  });
+/// Calls `visit(i, position)` with the position in the data that each index `i` names along `axis`.
+template <class Visit>
+void for_elements(const Invocation& call, int64_t axis, const Visit& visit) {
+  const Tensor& data = call.in(0);
+  const size_t picked = normalize_axis(axis, data.rank());
+  const Indices indices(call);
+  Shape strides = data.strides();
+  const int64_t step = std::exchange(strides[picked], 0);
+  const Walk walk(call.in(1).shape(), {&strides, 1});
+  const auto run = [&](const Walk::Offsets& at, int64_t first, int64_t n) {
+    // Bytes may alias anything, so the loop works from local copies.
+    const auto [start, along, across, size] =
+        std::array{at[0], walk.stride(0, 0), step, data.shape()[picked]};
+    const int64_t* index = indices.data() + first;
+    const Visit own = visit;
+    for (int64_t i = 0; i < n; ++i) {
+      const int64_t place = from_front(index[i], size);
+      if (place < 0 || place >= size) indices.check(picked);
+      own(first + i, start + i * along + place * across);
+    }
+  };
+  call.workers.for_ranges(walk.count(), 1,
+                          [&](auto first, auto last, auto&) { walk.for_runs(first, last, run); });
 }
 
 struct Gather final : Operator {
@@ -96,7 +110,14 @@ struct GatherElements final : Operator {
     in.output().dims = in.dims(1);
   }
 
-  void run(const Invocation& call) const override { gather(call, indexed_elements(call, axis)); }
+  void run(const Invocation& call) const override {
+    with_size(size_of(call.out().dtype()), [&](auto size) {
+      for_elements(call, axis,
+                   [size, from = call.in(0).data(), to = call.out().data()](int64_t i, int64_t at) {
+                     copy_item(to, i, from, at, size);
+                   });
+    });
+  }
 };
 
 struct GatherND final : Operator {
@@ -114,7 +135,16 @@ struct GatherND final : Operator {
   }
 
   void run(const Invocation& call) const override {
-    gather(call, indexed_slices(call, batch_axes));
+    const Parts parts = indexed_slices(call, batch_axes);
+    const size_t bytes = static_cast<size_t>(parts.elements) * size_of(call.out().dtype());
+    const double ns = 1 + static_cast<double>(bytes) * 0.1;
+    call.workers.for_ranges(
+        parts.positions.count(), ns, [&](int64_t first, int64_t last, Scratch&) {
+          with_size(bytes, [=, from = call.in(0).data(), to = call.out().data(),
+                            positions = parts.positions.data<int64_t>()](auto size) {
+            for (int64_t i = first; i < last; ++i) copy_item(to, i, from, positions[i], size);
+          });
+        });
   }
 };
 
@@ -210,26 +240,9 @@ void check_element_indices(Inference& in, int64_t axis) {
 }
 
 Parts indexed_elements(const Invocation& call, int64_t axis) {
-  const Tensor& data = call.in(0);
-  const size_t picked = normalize_axis(axis, data.rank());
-  const Indices indices(call);
-  indices.check(picked);
-  Shape strides = data.strides();
-  const int64_t step = std::exchange(strides[picked], 0);
-  const Walk walk(call.in(1).shape(), {&strides, 1});
   const Tensor positions = call.memory.tensor(DType::int64, call.in(1).shape());
-  const auto run = [&](const Walk::Offsets& at, int64_t first, int64_t n) {
-    const int64_t start = at[0];
-    const int64_t along = walk.stride(0, 0);
-    const int64_t across = step;
-    const int64_t size = data.shape()[picked];
-    for (int64_t i = 0; i < n; ++i) {
-      positions.data<int64_t>()[first + i] =
-          start + i * along + from_front(indices.data()[first + i], size) * across;
-    }
-  };
-  call.workers.for_ranges(walk.count(), 1,
-                          [&](auto first, auto last, auto&) { walk.for_runs(first, last, run); });
+  for_elements(call, axis,
+               [out = positions.data<int64_t>()](int64_t i, int64_t at) { out[i] = at; });
   return {positions, 1};
 }
 

@@ -154,70 +154,80 @@ struct RoiAlign final : Operator {
     in.output().dims = Dims{in.dims(1)[0], x[1], bins[0], bins[1]};
   }
 
-  /// The samples of each bin in turn, along one axis of a region.
-  [[nodiscard]] std::vector<Taps> places(float from, float to, int64_t count, int64_t size) const {
+  /// The pixels that one bin draws on, along one axis.
+  using Bin = std::vector<Taps::Tap>;
+
+  /// For an average, each pixel comes once, with its whole share.
+  void add_sample(Bin& bin, const Taps& taps, float samples) const {
+    if (takes_max && std::ranges::size(taps) < 2) bin.push_back({0, 0});
+    for (const auto [index, weight] : taps) {
+      const auto known =
+          takes_max ? bin.rend()
+                    : std::ranges::find(bin.rbegin(), bin.rend(), index, &Taps::Tap::index);
+      if (known == bin.rend()) {
+        bin.push_back({index, takes_max ? weight : weight / samples});
+      } else {
+        known->weight += weight / samples;
+      }
+    }
+  }
+
+  void divide(float from, float to, int64_t size, std::vector<Bin>& parts) const {
     const float start = from * scale - (half_pixel ? 0.5F : 0);
     const float extent = (to - from) * scale;
-    const float bin = (half_pixel ? extent : std::max(extent, 1.0F)) / static_cast<float>(count);
-    const float samples = ratio > 0 ? static_cast<float>(ratio) : std::ceil(bin);
+    const float width =
+        (half_pixel ? extent : std::max(extent, 1.0F)) / static_cast<float>(parts.size());
+    const float samples = ratio > 0 ? static_cast<float>(ratio) : std::ceil(width);
     const auto pixels = static_cast<float>(size);
     if (!(samples <= 16 * pixels + 1024))
       fail("the region from {} to {} is far larger than the image", from, to);
-    std::vector<Taps> all;
-    for (int64_t i = 0; i < count; ++i) {
+    for (size_t i = 0; i < parts.size(); ++i) {
+      parts[i].clear();
       for (int64_t j = 0; static_cast<float>(j) < samples; ++j) {
-        const float x =
-            start + static_cast<float>(i) * bin + (static_cast<float>(j) + 0.5F) * bin / samples;
-        all.push_back(x >= -1 && x <= pixels ? Taps::linear(std::clamp(x, 0.0F, pixels - 1), size)
-                                             : Taps());
+        const float x = start + static_cast<float>(i) * width +
+                        (static_cast<float>(j) + 0.5F) * width / samples;
+        const bool inside = x >= -1 && x <= pixels;
+        add_sample(parts[i], inside ? Taps::linear(std::clamp(x, 0.0F, pixels - 1), size) : Taps(),
+                   samples);
       }
     }
-    return all;
   }
 
   /// As the standard has it, the maximum is of the weighted pixels and not of their sums.
-  [[nodiscard]] float pool(const float* plane, int64_t width, std::span<const Taps> rows,
-                           std::span<const Taps> columns) const {
-    if (rows.empty() || columns.empty()) return 0;
-    float total = takes_max ? -INFINITY : 0;
-    for (const Taps& y : rows) {
-      for (const Taps& x : columns) {
-        if (!takes_max) {
-          total += sample(plane, width, y, x);
-          continue;
-        }
-        if (std::ranges::size(y) * std::ranges::size(x) < 4) total = std::max(total, 0.0F);
-        for (const auto& row : y) {
-          for (const auto& column : x) {
-            total = std::max(total,
-                             row.weight * column.weight * plane[row.index * width + column.index]);
-          }
-        }
+  [[nodiscard]] float pool(const float* plane, int64_t width, const Bin& rows,
+                           const Bin& columns) const {
+    float total = takes_max && !rows.empty() && !columns.empty() ? -INFINITY : 0;
+    for (const auto& row : rows) {
+      const float* line = plane + row.index * width;
+      if (takes_max) {
+        for (const auto [index, weight] : columns)
+          total = std::max(total, row.weight * weight * line[index]);
+        continue;
       }
+      float sum = 0;
+      for (const auto [index, weight] : columns) sum += weight * line[index];
+      total += row.weight * sum;
     }
-    return takes_max ? total : total / static_cast<float>(rows.size() * columns.size());
+    return total;
   }
 
   void run(const Invocation& call) const override {
     const Shape& x = call.in(0).shape();
     const auto images = call.in(2).to_vector<double>();
     const int64_t each = call.out().shape().count(1);
-    const auto ns = static_cast<double>(each) * 15;
+    const auto ns = static_cast<double>(each) * 10;
     call.workers.for_ranges(std::ssize(images), ns, [&](int64_t first, int64_t last, Scratch&) {
       float* out = call.out().data<float>() + first * each;
+      std::vector<Bin> rows(static_cast<size_t>(bins[0]));
+      std::vector<Bin> columns(static_cast<size_t>(bins[1]));
       for (int64_t region = first; region < last; ++region) {
         const float* box = call.in(1).data<float>() + region * 4;
-        const auto rows = places(box[1], box[3], bins[0], x[2]);
-        const auto columns = places(box[0], box[2], bins[1], x[3]);
-        const size_t down = rows.size() / static_cast<size_t>(bins[0]);
-        const size_t across = columns.size() / static_cast<size_t>(bins[1]);
+        divide(box[1], box[3], x[2], rows);
+        divide(box[0], box[2], x[3], columns);
         const float* plane = image_at(call.in(0), images[static_cast<size_t>(region)]);
         for (int64_t c = 0; c < x[1]; ++c, plane += x[2] * x[3]) {
-          for (size_t i = 0; std::cmp_less(i, bins[0]); ++i) {
-            for (size_t j = 0; std::cmp_less(j, bins[1]); ++j) {
-              *out++ = pool(plane, x[3], {rows.data() + i * down, down},
-                            {columns.data() + j * across, across});
-            }
+          for (const Bin& row : rows) {
+            for (const Bin& column : columns) *out++ = pool(plane, x[3], row, column);
           }
         }
       }

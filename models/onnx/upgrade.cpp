@@ -112,7 +112,13 @@ class Upgrader {
 
   void widen_resize() {
     set("coordinate_transformation_mode", "asymmetric");
-    set("nearest_mode", node_.type == "Upsample" ? "floor" : "");
+    // Opset 10 rounds up where it shrinks, for which ONNX Runtime has a mode with no name.
+    const Constant* scales = graph_.constant(node_.input(1));
+    const auto shrinks = [](float scale) { return scale < 1; };
+    const bool enlarges =
+        node_.type == "Upsample" ||
+        (scales != nullptr && std::ranges::none_of(scales->read().to_vector<float>(), shrinks));
+    set("nearest_mode", enlarges ? "floor" : "");
 
     if (node_.inputs.size() > 1) node_.inputs.insert(node_.inputs.begin() + 1, no_value);
   }

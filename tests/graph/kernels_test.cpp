@@ -94,13 +94,15 @@ TEST_CASE_METHOD(EachTarget, "vector functions are accurate, and keep NaN", "[ke
   std::vector<float> points{0, NAN, INFINITY, -INFINITY, 88.5F, 89, -200, 1e30F, -1e30F, 1e-20F};
   for (int i = -2000; i <= 2000; ++i) points.push_back(static_cast<float>(i * std::abs(i)) * 2e-5F);
   using Function = double (*)(double);
-  for (const auto& [name, function] :
-       std::map<std::string, Function>{{"Exp", [](double x) { return std::exp(x); }},
-                                       {"Tanh", [](double x) { return std::tanh(x); }},
-                                       {"Erf", [](double x) { return std::erf(x); }},
-                                       {"Sigmoid", [](double x) { return 1 / (1 + std::exp(-x)); }},
-                                       {"Round", [](double x) { return std::nearbyint(x); }},
-                                       {"Relu", [](double x) { return x < 0 ? 0 : x; }}}) {
+  for (const auto& [name, function] : std::map<std::string, Function>{
+           {"Exp", [](double x) { return std::exp(x); }},
+           {"Tanh", [](double x) { return std::tanh(x); }},
+           {"Log", [](double x) { return std::log(x); }},
+           {"Softplus", [](double x) { return x > 700 ? x : std::log1p(std::exp(x)); }},
+           {"Erf", [](double x) { return std::erf(x); }},
+           {"Sigmoid", [](double x) { return 1 / (1 + std::exp(-x)); }},
+           {"Round", [](double x) { return std::nearbyint(x); }},
+           {"Relu", [](double x) { return x < 0 ? 0 : x; }}}) {
     const Tensor y =
         run(model_of("(float[n] x) => (float[n] y) { y = " + name + "(x) }"), {floats(points)});
     double worst = 0;
@@ -112,6 +114,24 @@ TEST_CASE_METHOD(EachTarget, "vector functions are accurate, and keep NaN", "[ke
     }
     CAPTURE(name);
     CHECK(worst < 4e-7);
+  }
+}
+
+TEST_CASE_METHOD(EachTarget, "float32 operators equal their float64 forms", "[kernels]") {
+  for (const std::string nodes :
+       {"y = ReduceMean<axes = [1]>(x)", "y = ReduceMean<axes = [2]>(x)",
+        "y = ReduceMax<axes = [1]>(x)", "y = ReduceMin<axes = [2]>(x)", "y = ArgMax<axis = 2>(x)",
+        "y = Sin(x)", "y = Cos(x)", "m = ReduceMax<axes = [1]>(x)  y = Less(x, m)",
+        "m = ReduceMax<axes = [2]>(x)  y = Sub(x, m)"}) {
+    for (const Shape& shape : {Shape{2, 700, 3}, {3, 2, 4200}, {1, 1, 1}}) {
+      CAPTURE(nodes, to_string(shape));
+      const Tensor x = random_tensor(shape);
+      x.data<float>()[x.count() / 2] = NAN;
+      const Tensor actual = run(model_of("(float[a,b,c] x) => (float[] y) {" + nodes + "}"), {x});
+      const Tensor wide = run(model_of("(double[a,b,c] x) => (double[] y) {" + nodes + "}"),
+                              {x.as(DType::float64)});
+      CHECK(difference(actual, wide.as(actual.dtype())) < 2e-6);
+    }
   }
 }
 

@@ -48,7 +48,7 @@ class OneNode:
     """Inputs are `Fed`, arrays, lists of int64, or None where one is omitted."""
 
     def __init__(
-        self, op: str, *inputs: Any, outputs: int = 1, opset: int = 19, **attributes: Any
+        self, op: str, *inputs: Any, outputs: int = 1, opset: int = 18, **attributes: Any
     ) -> None:
         self.op = op
         self.inputs = {f"in{i}": given for i, given in enumerate(inputs) if given is not None}
