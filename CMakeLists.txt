@@ -34,6 +34,8 @@ find_package(yaml-cpp 0.7 REQUIRED)
 # CAF 0.17, RE2 and xxHash have no package files, and those of oneDNN 2.6 and ONNX 1.12 ask for
 # libraries that Troupe does not use.
 find_library(CAF_LIBRARY caf_core REQUIRED)
+find_library(CAF_IO_LIBRARY caf_io REQUIRED)
+find_library(CAF_OPENSSL_LIBRARY caf_openssl REQUIRED)
 find_library(DNNL_LIBRARY dnnl REQUIRED)
 find_library(ONNX_LIBRARY onnx_proto REQUIRED)
 find_library(RE2_LIBRARY re2 REQUIRED)
@@ -66,7 +68,7 @@ troupe_library(troupe_graph graph PUBLIC troupe_memory Boost::headers
                        ${RE2_LIBRARY})
 
 troupe_library(troupe_actors actors PUBLIC troupe_graph
-               PRIVATE ${CAF_LIBRARY} Threads::Threads)
+               PRIVATE ${CAF_LIBRARY} ${CAF_IO_LIBRARY} ${CAF_OPENSSL_LIBRARY} Threads::Threads)
 
 troupe_library(troupe_models models PUBLIC troupe_graph
                PRIVATE ${ONNX_LIBRARY} protobuf::libprotobuf Boost::json yaml-cpp

@@ -4,6 +4,7 @@
 
 #include <unordered_map>
 
+#include "actors/network.hpp"
 #include "actors/runtime.hpp"
 #include "graph/parts.hpp"
 #include "graph/passes/passes.hpp"
@@ -14,8 +15,10 @@ namespace {
 
 std::vector<Port> inputs_of(const Graph& graph) {
   std::vector<Port> ports;
-  for (const ValueId input : graph.inputs)
-    ports.push_back({graph.values[input].name, graph.type(input)});
+  for (const bool used : inputs_in_use(graph)) {
+    const ValueInfo& input = graph.values[graph.inputs[ports.size()]];
+    ports.push_back({input.name, input.type, !used});
+  }
   return ports;
 }
 
@@ -28,12 +31,11 @@ std::vector<Port> outputs_of(const Graph& graph) {
 }
 
 /// Pairs each axis with the first that has the same symbol.
-std::vector<std::array<InputAxis, 2>> find_equal_sizes(const std::vector<Port>& inputs,
-                                                       const std::vector<bool>& needed) {
+std::vector<std::array<InputAxis, 2>> find_equal_sizes(const std::vector<Port>& inputs) {
   std::vector<std::array<InputAxis, 2>> pairs;
   std::unordered_map<uint64_t, InputAxis> firsts;
   for (size_t input = 0; input < inputs.size(); ++input) {
-    if (!needed[input]) continue;
+    if (inputs[input].optional) continue;
     for (size_t axis = 0; const Dim& dim : inputs[input].type.dims.value_or(Dims{})) {
       const InputAxis place{input, axis++};
       const auto [first, added] = firsts.try_emplace(dim.hash(), place);
@@ -43,9 +45,10 @@ std::vector<std::array<InputAxis, 2>> find_equal_sizes(const std::vector<Port>& 
   return pairs;
 }
 
-Graph optimized(Graph graph, bool fuse) {
+Graph optimized(Graph graph, const EngineOptions& options) {
   if (graph.splits_batches) split_batches(graph);
-  optimize(graph, fuse);
+  optimize(graph, options.fuse);
+  connect_remote_calls(graph, options.tls);
   return graph;
 }
 
@@ -55,11 +58,10 @@ CompiledModel::CompiledModel(Runtime& runtime, Graph graph)
     : name(graph.name),
       inputs(inputs_of(graph)),
       outputs(std::make_shared<const std::vector<Port>>(outputs_of(graph))),
-      needed(inputs_in_use(graph)),
-      equal_sizes(find_equal_sizes(inputs, needed)),
+      equal_sizes(find_equal_sizes(inputs)),
       row_mixer(find_row_mixer(graph)),
       weights(runtime.arena()),
-      program(optimized(std::move(graph), runtime.options().fuse),
+      program(optimized(std::move(graph), runtime.options()),
               {runtime.options().reuse, runtime.options().sequential, runtime.options().threads},
               weights),
       company(runtime.system(), program) {}
@@ -78,8 +80,8 @@ std::vector<Value> CompiledModel::arrange(std::vector<Input> given) const {
     values[position] = std::move(given[i].value);
   }
   for (size_t i = 0; i < inputs.size(); ++i) {
-    const auto& [input, type] = inputs[i];
-    if (type.admits(values[i]) || (!needed[i] && values[i].kind() == Value::Kind::none)) continue;
+    const auto& [input, type, optional] = inputs[i];
+    if (type.admits(values[i]) || (optional && values[i].kind() == Value::Kind::none)) continue;
     if (values[i].kind() == Value::Kind::none)
       fail("input \"{}\", {}, is missing", input, describe(type));
     fail("input \"{}\" is {}, but must be {}", input, describe(values[i]), describe(type));

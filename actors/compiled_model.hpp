@@ -21,8 +21,6 @@ struct CompiledModel {
   std::string name;
   std::vector<Port> inputs;
   std::shared_ptr<const std::vector<Port>> outputs;
-  /// An input that no output needs may be left out.
-  std::vector<bool> needed;
   /// The sizes to which a pipeline gives one name.
   std::vector<std::array<InputAxis, 2>> equal_sizes;
   std::optional<std::string> row_mixer;

@@ -44,6 +44,8 @@ void Engine::flush_trace() const {
   if (Recorder* own = recorder()) own->flush();
 }
 
+void Engine::wait() const { runtime_->wait_for_detached_runs(); }
+
 size_t Engine::threads() const { return runtime_->options().threads; }
 
 MemoryStats Engine::memory() const { return runtime_->arena().stats(); }

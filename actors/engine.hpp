@@ -10,6 +10,16 @@
 
 namespace troupe {
 
+/// PEM files for calls between processes: this one's certificate and key, and the certificate of
+/// the authority that must have signed the other's. With none, calls stay on loopback.
+struct TlsOptions {
+  std::string certificate;
+  std::string key;
+  std::string authority;
+
+  friend auto operator<=>(const TlsOptions&, const TlsOptions&) = default;
+};
+
 struct EngineOptions {
   /// How many threads compute at once, callers included. 0 means as many as the affinity mask and
   /// the cgroup quota allow.
@@ -24,6 +34,7 @@ struct EngineOptions {
   /// the node is one of the model's own.
   bool check_finite = false;
   TraceOptions trace;
+  TlsOptions tls;
 };
 
 class ObserverList;
@@ -59,6 +70,10 @@ class Engine {
   [[nodiscard]] Recorder* recorder() const;
   /// Writes out the trace so far, if there is one. Throws if any of it could not be written.
   void flush_trace() const;
+
+  /// Returns once every `run_async` has ended and its callback has been destroyed. A callback must
+  /// not call it.
+  void wait() const;
 
   [[nodiscard]] size_t threads() const;
   [[nodiscard]] MemoryStats memory() const;

@@ -1,5 +1,6 @@
 #include "actors/frame.hpp"
 
+#include "actors/network.hpp"
 #include "actors/run.hpp"
 
 namespace troupe {
@@ -39,15 +40,26 @@ void Task::coordinate(Seat& seat) {
   } else {
     run_control(seat);
   }
-  if (coordination_->members.empty()) {
+  if (coordination_->is_over()) {
     coordination_.reset();
     return end(seat);
+  }
+  if (coordination_->waiting != nullptr) {
+    coordination_->sender = seat.sender();
+    return coordination_->waiting->wait(
+        frame_->run_, [this, &pool = seat.pool()] { pool.push(Job::of<&Task::resume>(*this)); });
   }
   const auto waiting = std::span(coordination_->members).subspan(coordination_->started);
   const ProgramOptions& options = frame_->program_.options;
   const size_t count = options.sequential || options.threads == 1 ? 1 : waiting.size();
   coordination_->started += coordination_->running = count;
   for (const auto& member : waiting.first(count)) member->enter(seat);
+}
+
+void Task::resume(Seat& seat) {
+  seat.sender() = coordination_->sender;
+  seat.sender().sent = Time::clock::now();
+  begin(seat, Envelope::Kind::reply);
 }
 
 bool Task::join(const Frame& member, Seat& seat) {
@@ -85,6 +97,7 @@ Message::Outcome Task::run_kernel(Seat& seat) {
 }
 
 Message::Outcome Task::run_control(Seat& seat) {
+  coordination_->waiting = nullptr;
   const auto outcome = attempt([&] {
     SeatWorkers workers(seat, frame_->run_);
     if (coordination_->started == coordination_->members.size()) fork(workers);
@@ -119,6 +132,9 @@ void Task::fork(Workers& workers) {
       throw in_parent_row(name.empty() ? error : error.within(name), rows);
     }
   }
+  if (!own.bodies.empty()) return;
+  auto* const remote = dynamic_cast<WaitingActivation*>(coordination_->activation.get());
+  if (remote != nullptr && remote->is_waiting()) coordination_->waiting = remote;
 }
 
 void Task::end(Seat& seat) {

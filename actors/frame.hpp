@@ -16,6 +16,7 @@ namespace troupe {
 
 class Frame;
 class Run;
+class WaitingActivation;
 
 /// One node's part in one frame.
 class Task {
@@ -38,6 +39,11 @@ class Task {
     size_t started = 0;
     size_t running = 0;
     std::optional<Watch::Span> span;
+    /// The activation, while it waits for another process, and the envelope for its reply.
+    WaitingActivation* waiting = nullptr;
+    Envelope sender;
+
+    [[nodiscard]] bool is_over() const { return members.empty() && waiting == nullptr; }
   };
 
   [[nodiscard]] const Step& step() const;
@@ -48,6 +54,7 @@ class Task {
   template <class Work>
   Message::Outcome attempt(const Work& work);
   void fork(Workers& workers);
+  void resume(Seat& seat);
   void end(Seat& seat);
 
   // For observed runs only, in frame_events.cpp.

@@ -54,7 +54,7 @@ void Task::handle_observed(Watch& watch, Seat& seat) {
   auto outcome = controls ? run_control(seat) : run_kernel(seat);
   const Time end = timed ? Time::clock::now() : Time();
 
-  const bool finished = !controls || coordination_->members.empty();
+  const bool finished = !controls || coordination_->is_over();
   const Values outputs = finished && outcome == done ? Values(frame_->outputs_of(own)) : Values();
   if (finished && span) {
     Scope ended = scope();

@@ -47,6 +47,7 @@ class Seat final : public caf::execution_unit {
   void post(Job job);
   void exec_later(caf::resumable* actor) override { post(Job::resuming(actor)); }
 
+  [[nodiscard]] Pool& pool() const { return pool_; }
   [[nodiscard]] uint32_t index() const { return static_cast<uint32_t>(index_); }
   /// In an observed run, the envelope for the messages that the current job sends, but for their
   /// ids and kinds.

@@ -23,6 +23,8 @@ struct CompiledModel;
 struct Port {
   std::string name;
   Type type;
+  /// An input that no output needs may be left out.
+  bool optional = false;
 };
 
 /// The position of the port called `name`. Throws, listing the names of this `kind` that there are.

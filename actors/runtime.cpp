@@ -87,7 +87,9 @@ Runtime::Runtime(const EngineOptions& options)
   recording_ = observers_->add(recorder_);
 }
 
-Runtime::~Runtime() {
+Runtime::~Runtime() { wait_for_detached_runs(); }
+
+void Runtime::wait_for_detached_runs() {
   std::unique_lock lock(mutex_);
   all_ended_.wait(lock, [&] { return detached_runs_ == 0; });
 }

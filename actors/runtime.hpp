@@ -37,6 +37,7 @@ class Runtime {
   /// Brackets a run that nobody waits for, which must end before the runtime does.
   void detached_run_began();
   void detached_run_ended();
+  void wait_for_detached_runs();
 
  private:
   struct Actors;

@@ -19,7 +19,7 @@ const Value& Values::omitted() {
 }
 
 std::string_view name_of(Envelope::Kind kind) {
-  constexpr std::array names{"admit", "inputs", "fork", "join", "release"};
+  constexpr std::array names{"admit", "inputs", "fork", "join", "release", "reply"};
   return names.at(static_cast<size_t>(kind));
 }
 

@@ -121,6 +121,7 @@ struct Envelope {
     fork,     ///< From a coordinator to a first node of a subgraph.
     join,     ///< From the last node of a subgraph to its coordinator.
     release,  ///< From the last node to the arena.
+    reply,    ///< To a remote call, when the other process has answered it or has failed to.
   };
 
   Time sent;

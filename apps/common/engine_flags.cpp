@@ -3,6 +3,9 @@
 #include <CLI/CLI.hpp>
 
 #include "graph/log.hpp"
+#include "memory/check.hpp"
+#include "models/load.hpp"
+#include "models/shards/sharding.hpp"
 
 namespace troupe {
 namespace {
@@ -39,17 +42,65 @@ void add_trace_flags(CLI::App& command, TraceOptions& trace) {
       "--trace-slow-ms",
       [&](double ms) { trace.slow = std::chrono::nanoseconds(static_cast<int64_t>(ms * 1e6)); },
       "What --trace-keep counts as slow"));
-  slow->check([](const std::string& text) {
-        double ms = 0;
-        return CLI::detail::lexical_cast(text, ms) && ms >= 0 && ms <= 1e9
-                   ? ""
-                   : "it must be a number of milliseconds";
-      })
-      ->type_name("MS");
+  slow->check(within(0, 1e9))->type_name("MS");
   if (trace.keep == 0) slow->needs(keep);
 }
 
+void add_tls_flags(CLI::App& command, TlsOptions& tls) {
+  const auto add = [&](const char* name, std::string& file, const char* purpose) {
+    return command.add_option(name, file, purpose)->group("Ranks")->type_name("FILE");
+  };
+  CLI::Option* certificate =
+      add("--tls-cert", tls.certificate, "This process's certificate, for calls between processes");
+  CLI::Option* key = add("--tls-key", tls.key, "Its private key");
+  CLI::Option* authority = add("--tls-ca", tls.authority,
+                               "The authority that must have signed the others' certificates");
+  certificate->needs(key);
+  key->needs(authority);
+  authority->needs(certificate);
+}
+
 }  // namespace
+
+std::function<std::string(const std::string&)> within(double least, double most) {
+  return [=](const std::string& text) {
+    double number = 0;
+    const bool fits = CLI::detail::lexical_cast(text, number) && number >= least && number <= most;
+    return fits ? "" : fmt::format("it must be a number from {} to {}", least, most);
+  };
+}
+
+CLI::Option* add_size_option(CLI::App& command, const std::string& name,
+                             std::optional<size_t>& bytes, const std::string& purpose) {
+  const std::map<std::string, double> units{
+      {"B", 1},        {"KB", 1e3},     {"MB", 1e6},    {"GB", 1e9},     {"TB", 1e12},
+      {"K", 0x1p10},   {"KiB", 0x1p10}, {"M", 0x1p20},  {"MiB", 0x1p20}, {"G", 0x1p30},
+      {"GiB", 0x1p30}, {"T", 0x1p40},   {"TiB", 0x1p40}};
+  return command
+      .add_option_function<double>(
+          name, [&](double size) { bytes = static_cast<size_t>(size); }, purpose)
+      ->transform(CLI::AsNumberWithUnit(units).description(""))
+      ->check(within(1, 1e18))
+      ->type_name("SIZE");
+}
+
+void ShardFlags::add_to(CLI::App& command) {
+  CLI::Option* file = command.add_option("--plan", plan, "A plan from troupe shard")
+                          ->group("Ranks")
+                          ->type_name("FILE");
+  command.add_option("--ranks", ranks, "Where the plan's ranks listen, in order")
+      ->group("Ranks")
+      ->delimiter(',')
+      ->allow_extra_args(false)
+      ->type_name("HOST:PORT,...")
+      ->needs(file);
+}
+
+Model ShardFlags::load(const std::filesystem::path& path) const {
+  if (plan.empty()) return troupe::load(path);
+  const ShardPlan shards = load_shard_plan(plan);
+  return with_ranks(troupe::load(path), shards, ranks);
+}
 
 void add_engine_flags(CLI::App& command, EngineOptions& engine) {
   const auto group = [](CLI::Option* option) { return option->group("Engine"); };
@@ -57,20 +108,8 @@ void add_engine_flags(CLI::App& command, EngineOptions& engine) {
                            "Threads that compute (default: the usable cores)"))
       ->check(CLI::Range(size_t{1}, limits::threads).description(""))
       ->type_name("N");
-  const std::map<std::string, double> units{
-      {"B", 1},        {"KB", 1e3},     {"MB", 1e6},    {"GB", 1e9},     {"TB", 1e12},
-      {"K", 0x1p10},   {"KiB", 0x1p10}, {"M", 0x1p20},  {"MiB", 0x1p20}, {"G", 0x1p30},
-      {"GiB", 0x1p30}, {"T", 0x1p40},   {"TiB", 0x1p40}};
-  group(command.add_option_function<double>(
-            "--memory-budget",
-            [&](double bytes) { engine.memory_budget = static_cast<size_t>(bytes); },
-            "Limit on weights and activations together, such as 512MiB"))
-      ->transform(CLI::AsNumberWithUnit(units).description(""))
-      ->check([](const std::string& bytes) {
-        return std::stod(bytes) >= 1 && std::stod(bytes) < 0x1p62 ? ""
-                                                                  : "it must be a positive size";
-      })
-      ->type_name("SIZE");
+  group(add_size_option(command, "--memory-budget", engine.memory_budget,
+                        "Limit on weights and activations together, such as 512MiB"));
   group(command.add_option("--precision", "Arithmetic to use"))
       ->check(CLI::IsMember({"fp32"}))
       ->type_name("");
@@ -86,6 +125,7 @@ void add_engine_flags(CLI::App& command, EngineOptions& engine) {
   group(command.add_flag("--check-finite", engine.check_finite,
                          "Stop at the first node that makes a NaN or an infinity"));
   add_trace_flags(command, engine.trace);
+  add_tls_flags(command, engine.tls);
 }
 
 }  // namespace troupe

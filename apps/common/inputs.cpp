@@ -131,7 +131,7 @@ void invent_inputs(const std::vector<Port>& ports, const std::vector<std::string
   named_sizes.erase("?");
 
   for (size_t position = 0; position < ports.size(); ++position) {
-    const auto& [name, type] = ports[position];
+    const auto& [name, type, optional] = ports[position];
     if (type.kind != Value::Kind::tensor || std::ranges::count(inputs, name, &Input::name) != 0)
       continue;
     if (!given.contains(position) && !type.dims)

@@ -82,7 +82,8 @@ std::vector<Input> read_inputs(const json::array& list, const std::vector<Port>&
   std::vector<Input> inputs;
   for (const json::value& item : list) {
     const json::object& input = as_object(item, "inputs");
-    const auto& [name, type] = ports[find_port(ports, required(input, "name", text_in), "input")];
+    const auto& [name, type, optional] =
+        ports[find_port(ports, required(input, "name", text_in), "input")];
     try {
       Tensor tensor = read_input(input, type, lists, binary);
       // Triton has no scalars, so its clients send [1] for [], and [batch,1] for [batch].

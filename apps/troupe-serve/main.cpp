@@ -4,6 +4,7 @@
 #include "actors/cpu.hpp"
 #include "apps/common/engine_flags.hpp"
 #include "apps/troupe-serve/limits.hpp"
+#include "apps/troupe-serve/rank.hpp"
 #include "apps/troupe-serve/service.hpp"
 #include "graph/log.hpp"
 #include "memory/check.hpp"
@@ -19,6 +20,8 @@ struct Arguments {
   EngineOptions engine;
   ServerOptions server;
   ServiceOptions service;
+  ShardFlags shards;
+  std::optional<int64_t> rank;
   std::optional<std::filesystem::path> token_file;
 };
 
@@ -59,14 +62,17 @@ void add_flags(CLI::App& app, Arguments& arguments) {
          "--client-timeout",
          [&](double time) { server.client_timeout = std::chrono::duration<double>(time); },
          "Seconds that a client has to send a request (default: 60)")
-      ->check([](const std::string& text) {
-        double time = 0;
-        return CLI::detail::lexical_cast(text, time) && time > 0 && time <= 1e6
-                   ? ""
-                   : "it must be a positive number";
-      })
+      ->check(within(1e-9, 1e6))
       ->type_name("S");
   add_engine_flags(app, arguments.engine);
+  arguments.shards.add_to(app);
+  app.add_option("--rank", arguments.rank,
+                 "Instead of HTTP, answer other Troupe processes: for this rank's shards or, with "
+                 "no plan, for the whole model")
+      ->group("Ranks")
+      ->check(CLI::Range(0, INT32_MAX).description(""))
+      ->type_name("K")
+      ->excludes("--ranks");
 }
 
 /// An empty token is an error, as it would otherwise leave the server open.
@@ -97,6 +103,10 @@ int execute(int argc, char** argv) {
   add_flags(app, arguments);
   try {
     app.parse(argc, argv);
+    if ((arguments.rank || !arguments.shards.plan.empty()) &&
+        arguments.service.repository.paths.size() != 1) {
+      throw CLI::ValidationError("--rank and --plan are for one PATH");
+    }
     // Nothing is recorded that nobody could read.
     if (trace.path.empty() && !arguments.service.allow_control) {
       if (trace.every != 0)
@@ -112,6 +122,11 @@ int execute(int argc, char** argv) {
 
   // A log reader that has gone is no reason to stop.
   static_cast<void>(std::signal(SIGPIPE, SIG_IGN));
+  if (arguments.rank) {
+    serve_rank(arguments.service.repository.paths[0], arguments.shards.plan, *arguments.rank,
+               {arguments.server.host, arguments.server.port}, arguments.engine);
+    return 0;
+  }
   Server server(arguments.server);
   if (!server.is_loopback() && arguments.service.token.empty())
     log_warning("there is no token, so anyone who can reach " + server.url() + " may use it");

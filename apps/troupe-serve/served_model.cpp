@@ -39,7 +39,7 @@ ServedModel::ServedModel(Engine engine, const Model& model, const ModelFile& fil
       loader_(loader),
       whole_(compile(model)) {
   auto listed = read_labels(file.config);
-  for (const auto& [name, type] : predictor().outputs()) {
+  for (const auto& [name, type, optional] : predictor().outputs()) {
     labels_.push_back(type.class_names && !listed.contains(name) ? *type.class_names
                                                                  : std::move(listed[name]));
   }

@@ -181,7 +181,7 @@ class Trace::Reader {
     Event event{.run = &run,
                 .id = in.id(),
                 .cause = in.id(),
-                .kind = in.choice(Envelope::Kind::release),
+                .kind = in.choice(Envelope::Kind::reply),
                 .outcome = in.choice(Message::Outcome::skipped),
                 .worker = static_cast<uint32_t>(in.number(limits::threads)),
                 .from = node_in(*run.model, in),

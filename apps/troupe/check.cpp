@@ -11,7 +11,7 @@ void check_command(const Arguments& arguments) {
     return fmt::print("{}", draw_pipeline(arguments.file));
   }
   const Engine engine(arguments.engine);
-  const Predictor predictor = engine.compile(load(arguments.file));
+  const Predictor predictor = engine.compile(load_model(arguments));
   for (const auto& [title, ports] :
        {std::pair{"inputs", &predictor.inputs()}, {"outputs", &predictor.outputs()}}) {
     fmt::print("{}:\n", title);

@@ -30,6 +30,13 @@ class CommandLine {
         ->type_name("PATH");
     add_fetch(exporter);
 
+    CLI::App& shard = add("shard", shard_command, "Plan where embedding tables go",
+                          "dlrm.onnx --device-type cpu --world-size 4 -o plan.json", false);
+    shard.get_option("FILE")->description("An .onnx model, a pipeline, or a .yaml list of tables");
+    arguments_.shard.add_to(shard);
+    shard.add_option("-o,--output", arguments_.output, "Write the plan")->type_name("PLAN.json");
+    add_json(shard);
+
     CLI::App& plan = add("plan", plan_command, "Show how a run's memory is laid out",
                          "model.onnx --shape image=1x3x224x224");
     add_inputs(plan);
@@ -43,12 +50,7 @@ class CommandLine {
     add_shapes(bench);
     add_fetch(bench);
     bench.add_option("--seconds", arguments_.seconds, "How long to measure (default: 3)")
-        ->check([](const std::string& text) {
-          double seconds = 0;
-          return CLI::detail::lexical_cast(text, seconds) && seconds > 0 && seconds <= 1e6
-                     ? ""
-                     : "it must be a positive number";
-        })
+        ->check(within(1e-9, 1e6))
         ->type_name("S");
     bench
         .add_option("--clients", arguments_.clients,
@@ -63,7 +65,7 @@ class CommandLine {
     try {
       app_.parse(argc, argv);
       if (chosen_ == nullptr)
-        throw CLI::RequiredError("A command (run, check, export, plan or bench)");
+        throw CLI::RequiredError("A command (run, check, export, shard, plan or bench)");
     } catch (const CLI::ParseError& error) {
       return app_.exit(error) == 0 ? 0 : bad_usage;
     }
@@ -82,6 +84,7 @@ class CommandLine {
         ->type_name("");
     parser.callback([this, command] { chosen_ = command; });
     if (runs) add_engine_flags(parser, arguments_.engine);
+    if (runs) arguments_.ranks.add_to(parser);
     return parser;
   }
 

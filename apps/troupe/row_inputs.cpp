@@ -78,7 +78,7 @@ RowInputs::RowInputs(const Model& model, const std::vector<Port>& ports, std::ve
                      std::filesystem::path folder)
     : given_(std::move(given)), folder_(std::move(folder)) {
   for (const Port& port : ports) {
-    if (std::ranges::count(given_, port.name, &Input::name) != 0) continue;
+    if (port.optional || std::ranges::count(given_, port.name, &Input::name) != 0) continue;
     const size_t first = columns_.size();
     if (const auto named = model.columns().find(port.name); named != model.columns().end()) {
       columns_.insert(columns_.end(), named->second.begin(), named->second.end());

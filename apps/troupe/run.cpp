@@ -34,7 +34,7 @@ std::string preview(const Value& value) {
 }  // namespace
 
 Model load_model(const Arguments& arguments) {
-  const Model model = load(arguments.file);
+  const Model model = arguments.ranks.load(arguments.file);
   return arguments.fetch.empty() ? model : model.select(arguments.fetch);
 }
 

@@ -23,6 +23,7 @@ std::vector<Error> clean_up(Graph& graph) {
 void normalize(Graph& graph) {
   expand_composites(graph);
   auto problems = clean_up(graph);
+  if (problems.empty() && find_lookups(graph)) problems = clean_up(graph);
   for (Error& problem : problems) problem = problem.within(graph.name);
   throw_if_any(problems);
 }

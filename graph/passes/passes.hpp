@@ -18,6 +18,9 @@ bool adapt_types(Graph& graph);
 bool fold_constants(Graph& graph);
 bool inline_branches(Graph& graph);
 
+/// Says whether it found any. It runs even unfused, as shard plans and batching rest on it.
+bool find_lookups(Graph& graph);
+
 void simplify(Graph& graph);
 void collapse_shape_arithmetic(Graph& graph);
 void merge_duplicates(Graph& graph);

@@ -1,5 +1,7 @@
 // The `model` and `op` steps.
 #include "graph/ops/registry.hpp"
+#include "graph/remote.hpp"
+#include "graph/rows.hpp"
 #include "memory/names.hpp"
 #include "models/pipeline/kinds.hpp"
 #include "models/pipeline/literal.hpp"
@@ -7,9 +9,34 @@
 namespace troupe::pipeline {
 namespace {
 
+/// A graph with the ports of `graph`, which the process at `address` runs.
+Graph remote_graph(const Graph& graph, const Address& address) {
+  const Graph typed = normalized(graph);
+  Graph remote;
+  std::vector<Type> inputs;
+  for (const ValueId input : typed.inputs) {
+    remote.inputs.push_back(
+        remote.add_value(typed.values[input].name, inputs.emplace_back(typed.type(input))));
+  }
+  std::vector<Type> outputs;
+  outputs.reserve(typed.outputs.size());
+  for (const auto& output : typed.outputs) outputs.push_back(typed.type(output.value).outline());
+  Node& call = remote.nodes.emplace_back(
+      RemoteCall(address, fingerprint(graph), inputs, outputs, !find_row_mixer(typed)).node());
+  call.inputs = remote.inputs;
+  for (const auto& output : typed.outputs) {
+    remote.outputs.push_back(
+        {output.name, call.outputs.emplace_back(remote.add_value(output.name))});
+  }
+  return remote;
+}
+
 void lower_model(StepBuilder& step) {
   const std::filesystem::path path = step.subject().path();
-  step.include(step.context().load(is_directory(path) ? path / "model.onnx" : path));
+  const Graph& graph = step.context().load(is_directory(path) ? path / "model.onnx" : path);
+  const Item* at = step.option("at");
+  if (at == nullptr) return step.include(graph);
+  step.include(remote_graph(graph, Address::parse(at->word())));
 }
 
 /// YAML writes 1.0 as 1. No operator has an integer attribute of one of these names.
@@ -147,7 +174,7 @@ void lower_op(StepBuilder& step) {
 
 }  // namespace
 
-StepKind model_step() { return {"model", {}, lower_model}; }
+StepKind model_step() { return {"model", {"at"}, lower_model}; }
 
 StepKind op_step() { return {"op", {"with", "outputs"}, lower_op}; }
 

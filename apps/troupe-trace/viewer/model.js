@@ -3,7 +3,7 @@
 // lists of numbers, a row after a row.
 
 const trace = JSON.parse(document.getElementById("trace").textContent);
-const KINDS = ["admit", "inputs", "fork", "join", "release"];
+const KINDS = ["admit", "inputs", "fork", "join", "release", "reply"];
 const OUTCOMES = ["done", "failed", "skipped"];
 const PALETTE = ["#5b8fd9", "#f0a23c", "#54b084", "#a982d6", "#45b5c4", "#d983b0", "#a5b04a"];
 const INK = "#1d2430";
