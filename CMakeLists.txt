@@ -16,7 +16,9 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 
 find_program(CCACHE ccache)
 if(CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
-  set(CMAKE_CXX_COMPILER_LAUNCHER ${CCACHE})
+  # Without these settings, it caches no file that uses a precompiled header.
+  set(CMAKE_CXX_COMPILER_LAUNCHER env CCACHE_SLOPPINESS=pch_defines,time_macros ${CCACHE})
+  add_compile_options(-fpch-preprocess)
 endif()
 
 # The versions are Debian 12's.
@@ -49,6 +51,13 @@ add_compile_definitions(
   "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128)")
 add_compile_options(-ffp-contract=off -fno-math-errno)
 
+# Nearly every file includes these, and parsing them would be a third of the build.
+function(troupe_precompile target)
+  target_precompile_headers(${target} PRIVATE <algorithm> <atomic> <chrono> <cmath> <deque>
+    <filesystem> <functional> <future> <map> <memory> <mutex> <numeric> <optional> <ranges> <set>
+    <span> <string> <unordered_map> <variant> <vector> <fmt/core.h> ${ARGN})
+endfunction()
+
 # One library for each folder, made of every source file in it.
 function(troupe_library name folder)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.cpp)
@@ -56,6 +65,7 @@ function(troupe_library name folder)
   target_include_directories(${name} PUBLIC ${PROJECT_SOURCE_DIR})
   target_compile_features(${name} PUBLIC cxx_std_20)
   target_link_libraries(${name} ${ARGN})
+  troupe_precompile(${name})
 endfunction()
 
 troupe_library(troupe_memory memory PUBLIC fmt::fmt PRIVATE ${XXHASH_LIBRARY})
@@ -92,6 +102,7 @@ foreach(main ${mains})
   add_executable(${name} ${sources})
   target_link_libraries(${name} PRIVATE troupe_common)
   target_compile_definitions(${name} PRIVATE TROUPE_VERSION="${PROJECT_VERSION}")
+  troupe_precompile(${name})
   include(${folder}/extras.cmake OPTIONAL)
   add_dependencies(binaries ${name})
 endforeach()

@@ -1,4 +1,4 @@
-//   coordinator ─Call─► link ──Request──► (caf::io) ──► rank ─► its own engine
+//   coordinator ─Begin─► link ──Request──► (caf::io) ──► rank ─► its own engine
 //   coordinator ◄resume─ link ◄──Reply─── (caf::io) ◄────────────────┘
 //
 // These actors live in a system of their own, so that sockets and pings never wait for a kernel.
@@ -23,7 +23,7 @@
 namespace troupe {
 namespace {
 
-/// One call of a remote model. The link has it from `send` until it calls `resume`.
+/// One call of a remote model. The link has it from `Begin` until it calls `resume`.
 struct Call {
   wire::Request request;
   const Interruptible* run = nullptr;
@@ -31,10 +31,14 @@ struct Call {
   std::variant<wire::Reply, Error> result;
 };
 
+struct Begin {
+  Call* call;
+};
+
 }  // namespace
 }  // namespace troupe
 
-CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::Call*)
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::Begin)
 
 namespace troupe {
 namespace {
@@ -42,13 +46,6 @@ namespace {
 using Clock = std::chrono::steady_clock;
 using Ping = caf::atom_constant<caf::atom("ping")>;
 using Tick = caf::atom_constant<caf::atom("tick")>;
-
-/// How often waiting calls are checked for a deadline or a cancellation.
-constexpr std::chrono::milliseconds tick{2};
-/// A rank that is silent this long is pinged, and is sent no more calls until it answers.
-constexpr std::chrono::milliseconds doubt{250};
-/// ... and after this long its calls fail.
-constexpr std::chrono::seconds stall{5};
 
 bool is_loopback(const std::string& host) {
   in_addr v4{};
@@ -129,10 +126,10 @@ class Link final : public caf::event_based_actor {
 
   caf::behavior make_behavior() override {
     set_down_handler([this](const caf::down_msg&) { drop("it closed the connection"); });
-    return {[this](Call* call) {
+    return {[this](Begin begin) {
               annotate_acquire(this);
-              call->request.id = ++last_id_;
-              calls_[last_id_] = {call, false};
+              begin.call->request.id = ++last_id_;
+              calls_[last_id_] = {begin.call, false};
               flush();
             },
             [this](wire::Reply& reply) {
@@ -160,7 +157,7 @@ class Link final : public caf::event_based_actor {
   void flush() {
     if (calls_.empty()) return;
     if (!silent_since_) silent_since_ = Clock::now();
-    if (!std::exchange(ticking_, true)) delayed_send(this, tick, Tick::value);
+    if (!std::exchange(ticking_, true)) delayed_send(this, limits::call_tick, Tick::value);
     if (!rank_) return connect();
     for (auto& [call, sent] : std::views::values(calls_)) {
       if (!pinged_ && !std::exchange(sent, true)) send(rank_, std::move(call->request));
@@ -169,7 +166,7 @@ class Link final : public caf::event_based_actor {
 
   void connect() {
     if (std::exchange(connecting_, true)) return;
-    request(middleman_, stall, caf::connect_atom::value, address_.host, address_.port)
+    request(middleman_, limits::rank_stall, caf::connect_atom::value, address_.host, address_.port)
         .then(
             [this](const caf::node_id&, const caf::strong_actor_ptr& rank,
                    const std::set<std::string>&) {
@@ -197,12 +194,14 @@ class Link final : public caf::event_based_actor {
 
   void watch() {
     const auto silent = Clock::now() - silent_since_.value_or(Clock::now());
-    if (rank_ && silent > doubt && !std::exchange(pinged_, true)) send(rank_, Ping::value);
+    if (rank_ && silent > limits::rank_doubt && !std::exchange(pinged_, true))
+      send(rank_, Ping::value);
     for (auto next = calls_.begin(); next != calls_.end();) {
       const auto [id, pending] = *next++;
       try {
         pending.call->run->check();
-        if (pinged_ && silent > stall) throw Error(silence(), Error::Kind::deadline);
+        if (pinged_ && silent > limits::rank_stall)
+          throw Error(silence(), Error::Kind::unavailable);
       } catch (const Error& error) {
         finish(id, error);
       }
@@ -212,14 +211,14 @@ class Link final : public caf::event_based_actor {
   }
 
   static std::string silence() {
-    return fmt::format("it has not answered for {} s", stall.count());
+    return fmt::format("it has not answered for {} s", limits::rank_stall.count());
   }
 
   void drop(const std::string& reason) {
     rank_ = nullptr;
     silent_since_.reset();
     pinged_ = false;
-    while (!calls_.empty()) finish(calls_.begin()->first, Error(reason, Error::Kind::deadline));
+    while (!calls_.empty()) finish(calls_.begin()->first, Error(reason, Error::Kind::unavailable));
   }
 
   void finish(uint64_t id, std::variant<wire::Reply, Error> result) {
@@ -289,7 +288,7 @@ class ConnectedCall final : public RemoteCall {
       call_.resume = std::move(resume);
       const caf::actor link = owner_.link_;
       annotate_release(caf::actor_cast<caf::abstract_actor*>(link));
-      caf::anon_send(link, &call_);
+      caf::anon_send(link, Begin{&call_});
     }
 
    private:

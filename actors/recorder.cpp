@@ -6,12 +6,12 @@
 #include <set>
 #include <thread>
 
-#include "actors/limits.hpp"
 #include "actors/trace_file.hpp"
 #include "actors/trace_format.hpp"
 #include "actors/trace_writer.hpp"
 #include "graph/log.hpp"
 #include "graph/program.hpp"
+#include "memory/limits.hpp"
 
 namespace troupe {
 namespace {

@@ -3,12 +3,6 @@
 #include "memory/check.hpp"
 
 namespace troupe::wire {
-namespace {
-
-/// CAF gives the length of a message 32 bits.
-constexpr size_t message_bytes = size_t{2} << 30;
-
-}  // namespace
 
 Tensor Array::unpack(Allocator& memory) const {
   const DType type = dtype_from_onnx(dtype);
@@ -31,7 +25,8 @@ std::vector<Array> pack(size_t count, const std::function<Tensor(size_t)>& tenso
   for (size_t bytes = 0; arrays.size() < count;) {
     const Tensor next = tensor(arrays.size());
     bytes += next.bytes();
-    if (bytes > message_bytes) fail("one call may carry at most {}", format_bytes(message_bytes));
+    if (bytes > limits::message_bytes)
+      fail("one call may carry at most {}", format_bytes(limits::message_bytes));
     Array& array = arrays.emplace_back(static_cast<uint8_t>(next.dtype()),
                                        std::vector(next.shape().begin(), next.shape().end()));
     if (next.dtype() != DType::string) {
@@ -60,7 +55,7 @@ Reply Reply::of(uint64_t id, const Outputs& outputs, const Error* error) {
 
 void Reply::throw_if_failed() const {
   if (error.empty()) return;
-  const auto kind = std::min(error_kind, static_cast<uint8_t>(Error::Kind::cancelled));
+  const auto kind = std::min(error_kind, static_cast<uint8_t>(Error::Kind::unavailable));
   throw Error(error, static_cast<Error::Kind>(kind))
       .in_row(error_row < 0 ? std::nullopt : std::optional(error_row));
 }

@@ -9,14 +9,9 @@
 
 #include "graph/observer.hpp"
 #include "memory/lease.hpp"
+#include "memory/limits.hpp"
 
 namespace troupe {
-
-namespace limits {
-/// Observers registered with one engine. A run may also have its own, and the log's. With more, an
-/// empty `std::optional<Span>` would pass 80 bytes, which GCC takes 5 ns to clear.
-inline constexpr size_t observers = 5;
-}  // namespace limits
 
 /// The observers of one run. It never allocates. Once they are added, it is thread-safe.
 class Watch final : public Lease::Listener {

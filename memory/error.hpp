@@ -17,6 +17,7 @@ class Error : public std::runtime_error {
     out_of_memory,
     deadline,
     cancelled,
+    unavailable,  ///< Another process that the run needs does not answer.
   };
 
   explicit Error(const std::string& message, Kind kind = Kind::invalid)

@@ -75,11 +75,13 @@ std::vector<Option> options_of(Table table, const Topology& topology) {
     return table.shardings.empty() || std::ranges::count(table.shardings, sharding) != 0;
   };
   std::vector<Option> options;
-  using enum Sharding;
-  for (const Sharding sharding : {replicated, Sharding::table, column, row}) {
+  for (const Sharding sharding :
+       {Sharding::replicated, Sharding::table, Sharding::column, Sharding::row}) {
     if (!allows(sharding)) continue;
-    if (sharding == replicated && std::ssize(table.ranks) != topology.world_size) continue;
-    if (sharding == column && table.width < 2 * table.min_columns && allows(Sharding::table))
+    if (sharding == Sharding::replicated && std::ssize(table.ranks) != topology.world_size)
+      continue;
+    if (sharding == Sharding::column && table.width < 2 * table.min_columns &&
+        allows(Sharding::table))
       continue;
     Option& option = options.emplace_back(TablePlan{table, sharding, cut(table, sharding)});
     for (const Shard& shard : option.plan.shards) {

@@ -10,16 +10,9 @@
 #include <vector>
 
 #include "memory/dtype.hpp"
+#include "memory/limits.hpp"
 
 namespace troupe {
-
-namespace limits {
-inline constexpr int64_t ranks = 4096;
-inline constexpr int64_t table_rows = int64_t{1} << 40;
-inline constexpr int64_t table_width = int64_t{1} << 16;
-/// The shards that the tables would have if each were cut as finely as it may be.
-inline constexpr int64_t shards = 4'000'000;
-}  // namespace limits
 
 enum class DeviceType : uint8_t { cpu, cuda };
 inline constexpr std::array<std::string_view, 2> device_type_names{"cpu", "cuda"};

@@ -11,6 +11,8 @@ target_link_libraries(troupe-tests PRIVATE troupe_common Catch2::Catch2 hwy::hwy
 target_compile_definitions(troupe-tests PRIVATE ONNX_ML=1 ONNX_NAMESPACE=onnx)
 set_property(SOURCE support.cpp PROPERTY COMPILE_DEFINITIONS
              TROUPE_BINARIES="${CMAKE_RUNTIME_OUTPUT_DIRECTORY}" TROUPE_SOURCE="${PROJECT_SOURCE_DIR}")
+troupe_precompile(troupe-tests <catch2/catch.hpp>)
+set_property(SOURCE main.cpp PROPERTY SKIP_PRECOMPILE_HEADERS ON)
 # Optimising the tests would take longer than running them does.
 target_compile_options(troupe-tests PRIVATE -O0)
 

@@ -29,6 +29,7 @@ Status status_of(Error::Kind kind) {
     case Error::Kind::out_of_memory: return Status::too_large;
     case Error::Kind::deadline: return Status::deadline_missed;
     case Error::Kind::cancelled: return Status::abandoned;
+    case Error::Kind::unavailable: return Status::unavailable;
   }
   return Status::internal_error;
 }

@@ -117,6 +117,7 @@ int execute(int argc, char** argv) {
     return app.exit(error) == 0 ? 0 : bad_usage;
   }
   arguments.service.token = read_token(arguments.token_file);
+  arguments.service.repository.load = std::bind_front(&ShardFlags::load, arguments.shards);
   // No one model can take all the room.
   arguments.service.repository.max_queue_bytes = arguments.server.max_queue_bytes / 2;
 

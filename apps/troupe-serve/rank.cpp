@@ -3,7 +3,7 @@
 #include <csignal>
 
 #include "actors/network.hpp"
-#include "graph/log.hpp"
+#include "apps/common/files.hpp"
 #include "models/load.hpp"
 #include "models/shards/sharding.hpp"
 
@@ -36,9 +36,9 @@ void serve_rank(const std::filesystem::path& path, const std::string& plan, int6
     auto [predictor, identity] = compile_rank(engine, path, plan, rank);
     const RankServer server(std::move(predictor), identity, address, options.tls);
     address.port = server.port();
-    log_info(fmt::format("rank {} holds {} of {}, and listens on {}", rank,
-                         format_bytes(engine.memory().weight_bytes), path.string(),
-                         address.text()));
+    fmt::print("rank {} holds {} of {} at {}\n", rank, format_bytes(engine.memory().weight_bytes),
+               path.string(), address.text());
+    flush_output();
     int signal = 0;
     sigwait(&stops, &signal);
   }

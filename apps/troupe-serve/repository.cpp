@@ -64,7 +64,7 @@ std::vector<Error> Repository::load(const std::string& name, const Files& files)
     try {
       if (!file.problem.empty()) throw Error(file.problem);
       const auto& model = models[version] =
-          std::make_shared<ServedModel>(engine_, file, books, loader_);
+          std::make_shared<ServedModel>(engine_, options_.load(file.path), file, books, loader_);
       const auto& mixer = model->predictor().row_mixer();
       log_info(fmt::format("loaded \"{}\", version {}, from {}{}", name, version,
                            file.path.string(),

@@ -15,6 +15,7 @@ struct RepositoryOptions {
   /// For each version of each model: the requests that it may hold, and their bytes.
   size_t max_queue = 1024;
   size_t max_queue_bytes = SIZE_MAX;
+  std::function<Model(const std::filesystem::path&)> load;
 };
 
 /// The models in the paths, and which are being served. A client's name for one is only ever

@@ -7,7 +7,6 @@
 #include "apps/troupe-serve/server.hpp"
 #include "graph/log.hpp"
 #include "memory/check.hpp"
-#include "models/load.hpp"
 #include "models/pipeline/pipeline.hpp"
 
 namespace troupe::serve {
@@ -26,10 +25,6 @@ void warm_up(const Predictor& predictor) {
 }
 
 }  // namespace
-
-ServedModel::ServedModel(const Engine& engine, const ModelFile& file, Statistics& books,
-                         Background& loader)
-    : ServedModel(engine, load(file.path), file, books, loader) {}
 
 ServedModel::ServedModel(Engine engine, const Model& model, const ModelFile& file,
                          Statistics& books, Background& loader)

@@ -17,8 +17,9 @@ class Background;
 /// admission to the response, so a reload never changes a request's model. Thread-safe.
 class ServedModel : public std::enable_shared_from_this<ServedModel> {
  public:
-  /// Loads, compiles and warms up. `loader` compiles more later on.
-  ServedModel(const Engine& engine, const ModelFile& file, Statistics& books, Background& loader);
+  /// Compiles and warms up. `loader` compiles more later on.
+  ServedModel(Engine engine, const Model& model, const ModelFile& file, Statistics& books,
+              Background& loader);
 
   [[nodiscard]] const Predictor& predictor() const { return whole_.predictor(); }
   [[nodiscard]] std::span<const std::string> labels(size_t output) const { return labels_[output]; }
@@ -30,8 +31,6 @@ class ServedModel : public std::enable_shared_from_this<ServedModel> {
   const std::string_view platform;
 
  private:
-  ServedModel(Engine engine, const Model& model, const ModelFile& file, Statistics& books,
-              Background& loader);
   [[nodiscard]] Batcher compile(const Model& model) const;
   std::optional<Batcher> subset_for(const std::vector<size_t>& outputs);
   void compile_subset(const std::vector<size_t>& outputs);

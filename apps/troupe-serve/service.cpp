@@ -90,6 +90,8 @@ void Service::run() {
     static_cast<void>(std::fflush(stdout));
   });
   server_.run(*this);
+  // A run that was cancelled may still be going, and its callback holds what is destroyed next.
+  engine_.wait();
   coders_.reset();
   loader_.reset();
   engine_.flush_trace();

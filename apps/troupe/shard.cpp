@@ -60,8 +60,8 @@ void ShardArguments::add_to(CLI::App& command) {
         ->check(CLI::Range(int64_t{1}, most).description(""))
         ->type_name("N");
   };
-  const auto add_speed = [&](const char* name, std::optional<double>& speed, const char* purpose) {
-    command.add_option(name, speed, purpose)->check(within(1e-6, 1e9))->type_name("GIB/S");
+  const auto add_speed = [&](const char* name, std::optional<double>& rate, const char* purpose) {
+    command.add_option(name, rate, purpose)->check(within(1e-6, 1e9))->type_name("GIB/S");
   };
   command.add_option("--device-type", device_type, "It gives the default memory and speed")
       ->transform(one_of(device_type_names))

@@ -1,7 +1,7 @@
 // Sequences and optionals. They hold handles, so only splitting and joining copy elements.
-#include "graph/ops/limits.hpp"
 #include "graph/ops/nested.hpp"
 #include "graph/ops/registry.hpp"
+#include "memory/limits.hpp"
 
 namespace troupe {
 namespace {

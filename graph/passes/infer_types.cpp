@@ -4,8 +4,8 @@
 // inputs are known, and as symbols through the operators that exporters do shape arithmetic with.
 #include "graph/kernels/walk.hpp"
 #include "graph/ops/elementwise.hpp"
-#include "graph/ops/limits.hpp"
 #include "graph/passes/passes.hpp"
+#include "memory/limits.hpp"
 
 namespace troupe {
 namespace {

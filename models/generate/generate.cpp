@@ -3,8 +3,8 @@
 #include <cmath>
 #include <numeric>
 
+#include "memory/limits.hpp"
 #include "models/generate/builder.hpp"
-#include "models/generate/limits.hpp"
 #include "models/generate/search.hpp"
 #include "models/generate/subgraphs.hpp"
 

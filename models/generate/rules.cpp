@@ -5,7 +5,7 @@
 
 #include "graph/log.hpp"
 #include "memory/check.hpp"
-#include "models/generate/limits.hpp"
+#include "memory/limits.hpp"
 
 namespace troupe::generate {
 namespace {

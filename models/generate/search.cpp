@@ -2,8 +2,8 @@
 
 #include <cmath>
 
+#include "memory/limits.hpp"
 #include "models/generate/batch.hpp"
-#include "models/generate/limits.hpp"
 
 namespace troupe::generate {
 namespace {

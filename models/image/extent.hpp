@@ -5,21 +5,9 @@
 #include <string_view>
 
 #include "memory/check.hpp"
+#include "memory/limits.hpp"
 
 namespace troupe {
-
-namespace limits {
-
-/// Of any image, decoded or resized. Pillow refuses files past the same figure.
-inline constexpr int64_t image_pixels = 178'956'970;
-/// This bounds the tables that grow with one side, such as a filter's weights.
-inline constexpr int64_t image_side = 1'000'000;
-/// Each scan is a pass over the whole image, and can take as little as ten bytes of the file.
-inline constexpr int jpeg_scans = 100;
-/// Boxes kept from one image by non-maximum suppression, as in YOLO's own code.
-inline constexpr size_t yolo_boxes = 300;
-
-}  // namespace limits
 
 struct Extent {
   int64_t height = 0;

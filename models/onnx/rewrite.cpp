@@ -5,7 +5,7 @@
 #include <map>
 
 #include "memory/check.hpp"
-#include "models/onnx/limits.hpp"
+#include "memory/limits.hpp"
 
 namespace troupe {
 namespace {

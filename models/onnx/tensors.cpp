@@ -4,7 +4,7 @@
 #include <charconv>
 
 #include "memory/check.hpp"
-#include "models/onnx/limits.hpp"
+#include "memory/limits.hpp"
 #include "models/onnx/other_formats.hpp"
 
 namespace troupe {

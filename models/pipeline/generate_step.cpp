@@ -1,6 +1,6 @@
 // The `generate` step.
+#include "memory/limits.hpp"
 #include "models/generate/generate.hpp"
-#include "models/generate/limits.hpp"
 #include "models/pipeline/kinds.hpp"
 
 namespace troupe::pipeline {

@@ -7,9 +7,9 @@
 #include <random>
 #include <sstream>
 
-#include "actors/limits.hpp"
 #include "apps/common/files.hpp"
 #include "memory/check.hpp"
+#include "memory/limits.hpp"
 #include "tests/support.hpp"
 
 namespace troupe::test {
