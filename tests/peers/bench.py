@@ -63,6 +63,7 @@ def cases() -> Iterator[Case]:
     yield Case("whisper-tiny/decoder_model", (1, 16), 2)
     yield from (Case("lstm-tagger", size, 2) for size in [(1, 32), (16, 32)])
     yield from (Case("sklearn-pipeline", (rows,), 2) for rows in (1, 1000))
+    yield from (Case("dlrm", (batch,), 2) for batch in (1, 512))
     variants = ((), ("--no-reuse",), ("--no-fuse",), ("--no-fuse", "--no-reuse"))
     yield from (Case("long-chain", (n,), 2, variants) for n in (2, 8, 32, 512))
     yield Case("long-chain", (512,), 1)

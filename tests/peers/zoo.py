@@ -11,6 +11,7 @@ from functools import partial
 from pathlib import Path
 
 import cli
+import dlrm
 import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
@@ -182,6 +183,7 @@ TRANSFORMERS = {
 MAKERS: dict[str, Callable[[Path], None]] = {
     "long-chain": build_long_chain,
     "deep-and-wide": build_deep_and_wide,
+    "dlrm": dlrm.export,
     "minilm-int8": download_int8_minilm,
     "lstm-tagger": build_lstm_tagger,
     "boosted-trees": build_boosted_trees,
@@ -233,6 +235,8 @@ def make_inputs(name: str, size: tuple[int, ...]) -> dict[str, np.ndarray]:
         return {key: normal(batch, batch) for key in "abc"}
     if name == "deep-and-wide":
         return {"ad": normal(batch, 1, 32), "user": normal(batch, 1, 32), "wide": normal(batch, 50)}
+    if name == "dlrm":
+        return dlrm.make_inputs(batch)
     if name in CLASSICAL:
         return {"features" if name == "boosted-trees" else "X": table(batch, 1)[0]}
     if name.startswith(("resnet", "mobilenet", "vit")):

@@ -87,9 +87,10 @@ Reply Client::receive() {
   return reply;
 }
 
-ServerProcess::ServerProcess(const Folder& models, std::vector<std::string> flags) {
-  flags.insert(flags.begin(), {binary_folder() / "troupe-serve", models.path(), "--host",
-                               "127.0.0.1", "--port", "0", "--threads", "2"});
+ServerProcess::ServerProcess(const std::filesystem::path& models, std::vector<std::string> flags,
+                             uint16_t wanted_port) {
+  flags.insert(flags.begin(), {binary_folder() / "troupe-serve", models, "--host", "127.0.0.1",
+                               "--port", std::to_string(wanted_port), "--threads", "2"});
   std::vector<char*> arguments(flags.size() + 1);
   std::ranges::transform(flags, arguments.begin(), [](std::string& flag) { return flag.data(); });
   const int log_file = open((scratch_ / "log").c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
@@ -109,7 +110,7 @@ ServerProcess::ServerProcess(const Folder& models, std::vector<std::string> flag
   for (char c = 0; read(output[0], &c, 1) == 1 && c != '\n';) line += c;
   close(output[0]);
   INFO(log());
-  REQUIRE_THAT(line, Catch::Contains("at http://127.0.0.1:"));
+  REQUIRE_THAT(line, Catch::Contains("127.0.0.1:"));
   port = static_cast<uint16_t>(std::stoi(line.substr(line.rfind(':') + 1)));
 }
 
@@ -120,6 +121,8 @@ ServerProcess::~ServerProcess() {
   INFO(log());
   CHECK(status == 0);
 }
+
+void ServerProcess::signal(int number) const { kill(pid_, number); }
 
 void ServerProcess::terminate() {
   if (!std::exchange(terminated_, true)) kill(pid_, SIGTERM);

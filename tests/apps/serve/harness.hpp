@@ -49,8 +49,11 @@ class Client {
 
 class ServerProcess {
  public:
-  /// Serves the folder, and returns once the models are loaded.
-  explicit ServerProcess(const Folder& models, std::vector<std::string> flags = {});
+  /// Serves a folder or a file, and returns once the models are loaded.
+  ServerProcess(const std::filesystem::path& models, std::vector<std::string> flags,
+                uint16_t wanted_port = 0);
+  explicit ServerProcess(const Folder& models, std::vector<std::string> flags = {})
+      : ServerProcess(models.path(), std::move(flags)) {}
   ServerProcess(const ServerProcess&) = delete;
   ServerProcess& operator=(const ServerProcess&) = delete;
   /// Stops it if need be, and checks that it exits cleanly.
@@ -67,6 +70,7 @@ class ServerProcess {
   [[nodiscard]] size_t resident_bytes() const;
   [[nodiscard]] std::string log() const;
 
+  void signal(int number) const;
   void terminate();
   /// Its exit status.
   int wait();
