@@ -1,14 +1,13 @@
 // Choosing a sharding for each table, and a rank for each shard.
 //
 // Proposals come from putting a price on memory and a cap on the cost of one shard, which moves
-// many tables at once. The best is then refined a table or two at a time. Effort is counted, not
-// timed, so that the same input always gives the same plan.
+// many tables at once. The best is then refined by annealing, a few tables at a time. Effort is
+// counted, not timed, so that the same input always gives the same plan.
 #include <algorithm>
 #include <cmath>
 #include <numeric>
 #include <random>
 #include <ranges>
-#include <set>
 
 #include "memory/check.hpp"
 #include "memory/names.hpp"
@@ -18,7 +17,8 @@ namespace troupe {
 namespace {
 
 constexpr int64_t most_effort = 150'000'000;
-constexpr int most_refinements = 20'000;
+constexpr int most_refinements = 40'000;
+constexpr double first_slack = 0.005;
 
 struct Load {
   double ms = 0;
@@ -127,13 +127,18 @@ class Search {
     propose();
     // NOLINTNEXTLINE(bugprone-random-generator-seed): plans must not differ from run to run.
     std::mt19937 random;
+    Layout current = best_;
     for (int round = 0; round < most_refinements && effort_ < most_effort; ++round) {
-      std::vector<size_t> choices = best_.choices;
-      for (size_t changes = 1 + random() % 3; changes > 0; --changes) {
-        const size_t table = random() % choices.size();
-        choices[table] = random() % options_[table].size();
+      // A slightly worse plan is accepted, less and less as the effort runs out.
+      const double spent =
+          std::max(1.0 * round / most_refinements, static_cast<double>(effort_) / most_effort);
+      const double slack =
+          1 + first_slack * std::pow(1 - spent, 3) * static_cast<double>(random() % 1000) / 1000;
+      Layout next = consider(neighbour(current.choices, random));
+      if (std::pair(next.score[0], next.score[1]) <=
+          std::pair(current.score[0], current.score[1] * slack)) {
+        current = std::move(next);
       }
-      consider(std::move(choices));
     }
   }
 
@@ -182,13 +187,27 @@ class Search {
     return choices;
   }
 
-  void consider(std::vector<size_t> choices) {
-    effort_ += std::ssize(choices);
-    if (!tried_.insert(choices).second) return;
+  /// Gives a few tables other options. Most changes are to those that are not replicated, as they
+  /// alone can unbalance the ranks.
+  [[nodiscard]] std::vector<size_t> neighbour(std::vector<size_t> choices,
+                                              std::mt19937& random) const {
+    for (size_t changes = 1 + random() % 3; changes > 0; --changes) {
+      size_t table = random() % choices.size();
+      for (size_t tries = random() % 3 * 16; tries > 0; --tries) {
+        if (options_[table][choices[table]].plan.sharding != Sharding::replicated) break;
+        table = random() % choices.size();
+      }
+      choices[table] = random() % options_[table].size();
+    }
+    return choices;
+  }
+
+  Layout consider(std::vector<size_t> choices) {
     Layout layout{std::move(choices)};
     place(layout, false);
     if (layout.score[0] > 0) place(layout, true);
-    if (layout.score < best_.score) best_ = std::move(layout);
+    if (layout.score < best_.score) best_ = layout;
+    return layout;
   }
 
   /// Deals the costliest shards first to the idlest ranks or, to make them fit, the largest first
@@ -278,7 +297,6 @@ class Search {
   size_t world_;
   std::vector<std::vector<Option>> options_;
   std::vector<Load> ranks_;
-  std::set<std::vector<size_t>> tried_;
   Layout best_;
   int64_t effort_ = 0;
 };
