@@ -40,6 +40,11 @@ std::string_view trimmed(std::string_view text) {
   return text.substr(0, text.find_last_not_of(" \t\r\n") + 1);
 }
 
+std::string_view without_mark(std::string_view text) {
+  constexpr std::string_view mark = "\uFEFF";
+  return text.substr(text.starts_with(mark) ? mark.size() : 0);
+}
+
 bool store_exactly(int64_t number, DType dtype, void* target) {
   int64_t stored = 0;
   convert(DType::int64, &number, dtype, target, 1);

@@ -17,6 +17,9 @@ std::string lower_case(std::string_view text);
 /// Without the white space at either end.
 std::string_view trimmed(std::string_view text);
 
+/// Without the byte-order mark that some editors put at the start of a UTF-8 file.
+std::string_view without_mark(std::string_view text);
+
 /// Nothing unless the whole of `text` is a number that `T` holds.
 template <class T>
 std::optional<T> parse_number(std::string_view text) {

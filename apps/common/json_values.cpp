@@ -144,8 +144,7 @@ void append_tensor(const Tensor& tensor, bool files, std::string& text) {
 }  // namespace
 
 Tensor parse_json_tensor(std::string_view text, DType dtype) {
-  constexpr std::string_view byte_order_mark = "\xEF\xBB\xBF";
-  if (text.starts_with(byte_order_mark)) text.remove_prefix(byte_order_mark.size());
+  text = without_mark(text);
   json::parser parser({}, {.allow_comments = true, .allow_trailing_commas = true});
   json::error_code error;
   const std::string_view read = text.substr(0, parser.write(text, error));

@@ -104,8 +104,7 @@ const T* typed(const json::object& object, std::string_view key,
 }  // namespace
 
 json::object parse_object(std::string_view text, std::vector<std::string_view>* lists) {
-  constexpr std::string_view byte_order_mark = "\xEF\xBB\xBF";
-  if (text.starts_with(byte_order_mark)) text.remove_prefix(byte_order_mark.size());
+  text = without_mark(text);
   if (text.empty()) return {};
   const std::string rest = survey(text, lists);
   json::value value = parse(rest.empty() ? text : rest);

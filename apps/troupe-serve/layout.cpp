@@ -126,7 +126,7 @@ std::map<std::string, std::vector<std::string>> read_labels(const fs::path& conf
 
 std::vector<std::string> read_lines(const fs::path& file) {
   std::string text = read_file(file);
-  if (text.starts_with("\xEF\xBB\xBF")) text.erase(0, 3);
+  text = std::string(without_mark(text));
   std::istringstream stream(std::move(text));
   std::vector<std::string> lines;
   for (std::string line; std::getline(stream, line);) lines.emplace_back(trimmed(line));

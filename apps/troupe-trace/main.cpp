@@ -113,12 +113,7 @@ class CommandLine {
     command
         .add_option("--tolerance", arguments_.tolerance,
                     "The gap allowed, as a share of a tensor's largest magnitude (default: 1e-4)")
-        ->check([](const std::string& text) {
-          double share = 0;
-          return CLI::detail::lexical_cast(text, share) && share >= 0 && std::isfinite(share)
-                     ? ""
-                     : "it must be a number, 0 or more";
-        })
+        ->check(within(0, 1e300))
         ->type_name("SHARE");
     add_json(command);
   }

@@ -9,6 +9,7 @@
 
 #include "memory/check.hpp"
 #include "memory/limits.hpp"
+#include "memory/names.hpp"
 
 namespace troupe {
 
@@ -60,7 +61,7 @@ std::optional<Line> Lines::next() {
     if (line.text.starts_with("\xFF\xFE") || line.text.starts_with("\xFE\xFF")) {
       fail("{}: it is UTF-16; save it as UTF-8", name_);
     }
-    if (line.text.starts_with("\xEF\xBB\xBF")) line.text.erase(0, 3);
+    line.text = std::string(without_mark(line.text));
   }
   return line;
 }

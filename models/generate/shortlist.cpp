@@ -41,7 +41,6 @@ std::optional<double> number_in(std::string_view text) {
 Lexicon read_lexicon(const std::filesystem::path& file, const TokenNames& names) {
   const std::string contents = text::read_text_file(file);
   std::string_view rest = contents;
-  if (rest.starts_with("\xEF\xBB\xBF")) rest.remove_prefix(3);
   Lexicon lexicon;
   bool first = true;
   for (size_t line = 1; !rest.empty(); ++line) {

@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "memory/check.hpp"
+#include "memory/names.hpp"
 #include "models/text/unicode.hpp"
 
 namespace troupe::text {
@@ -49,7 +50,7 @@ std::string read_text_file(const std::filesystem::path& file) {
   if (const size_t at = find_invalid_utf8(text); at != std::string::npos) {
     fail_at(file, text, at, "invalid UTF-8");
   }
-  return text;
+  return std::string(without_mark(text));
 }
 
 struct Json::Document {

@@ -123,7 +123,7 @@ def scale(title: str, rounds: int) -> None:
         (tokens, one), (_, two) = (translate(ENSEMBLE, rows, beam, threads) for threads in (1, 2))
         count = sum(map(len, tokens)) * 1000
         samples.append((count / one, count / two, one / two))
-    one, two, ratio = map(statistics.median, zip(*samples, strict=True))
+    one, two, ratio = (statistics.median(column) for column in zip(*samples, strict=True))
     print(f"| {title} | {one:.0f} | {two:.0f} | {ratio:.2f} |", flush=True)
 
 

@@ -37,7 +37,7 @@ def build_small_member(folder: Path, seed: int) -> Path:
     return folder / "model.onnx"
 
 
-def time_ensemble(folder: Path, members: list[Path], x: np.ndarray, rounds: int) -> list[float]:
+def time_ensemble(folder: Path, members: list[Path], x: cli.Array, rounds: int) -> list[float]:
     pipeline = folder / "ensemble.yaml"
     spec = {
         "inputs": {"x": f"float[batch,{','.join(map(str, x.shape[1:]))}]"},
@@ -63,7 +63,7 @@ def compare_ensembles(folder: Path, rounds: int) -> None:
         print(f"| {title} | {one:.3g} | {two:.3g} | {one / two:.2f} |", flush=True)
 
 
-def embed_with_peer(file: Path, by_length: bool) -> tuple[float, np.ndarray]:
+def embed_with_peer(file: Path, by_length: bool) -> tuple[float, cli.Array]:
     """Seconds from the file to the vectors, once the model is loaded."""
     import onnxruntime
     from tokenizers import Tokenizer
@@ -92,7 +92,7 @@ def embed_with_peer(file: Path, by_length: bool) -> tuple[float, np.ndarray]:
     return time.perf_counter() - start, vectors
 
 
-def embed_with_troupe(pipeline: Path, file: Path) -> tuple[float, np.ndarray]:
+def embed_with_troupe(pipeline: Path, file: Path) -> tuple[float, cli.Array]:
     """Seconds for the whole command, which also loads the model and prints JSON."""
     command = [
         cli.BINARY,

@@ -67,7 +67,8 @@ def main() -> None:
         shapes = [f"{name}=1x16" for name in inputs]
         ours = subprocess.check_output([PROGRAM, minilm, trace, *shapes], text=True).split()
         theirs = time_onnxruntime(minilm, inputs, 2, folder)
-        print("\n| MiniLM, 16 tokens, 2 threads | Plain ms | Traced ms | Overhead |\n|---|--:|--:|--:|")
+        print("\n| MiniLM, 16 tokens, 2 threads | Plain ms | Traced ms | Overhead |")
+        print("|---|--:|--:|--:|")
         for engine, (off, on) in [("Troupe", list(map(float, ours))), (peer, theirs)]:
             print(f"| {engine} | {off:.3f} | {on:.3f} | {on / off - 1:.1%} |")
 

@@ -12,7 +12,8 @@ from urllib.parse import unquote
 
 import numpy as np
 
-Arrays = dict[str, np.ndarray]
+Array = np.ndarray[Any, Any]
+Arrays = dict[str, Array]
 BINARY = Path(os.environ.get("TROUPE_BINARY", Path(__file__).parents[2] / "build/bin/troupe"))
 # The largest difference allowed from a peer, as a share of the output's largest magnitude.
 TOLERANCE = 1e-4

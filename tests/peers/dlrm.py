@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
+import cli
 import numpy as np
 
 WIDTH = 64
@@ -11,9 +12,9 @@ ROWS = [1_650_000] * 4 + [250_000] * 8 + [20_000] * 8 + [3, 10, 60, 150, 1000, 7
 MOST_IDS = [3, 2, 1, 2, 6, 1, 1, 1, 1, 7, 3, 8, 1, 6, 9, 5, 1, 1, 1, 12, 20, 27, 10, 3, 1, 1]
 
 
-def make_inputs(batch: int) -> dict[str, np.ndarray]:
+def make_inputs(batch: int) -> cli.Arrays:
     random = np.random.default_rng(batch)
-    inputs: dict[str, np.ndarray] = {"dense": random.normal(size=(batch, 13)).astype(np.float32)}
+    inputs: cli.Arrays = {"dense": random.normal(size=(batch, 13)).astype(np.float32)}
     for i, (rows, most) in enumerate(zip(ROWS, MOST_IDS, strict=True)):
         lengths = random.integers(1, most + 1, batch)
         inputs[f"ids{i}"] = random.integers(0, rows, lengths.sum())

@@ -7,6 +7,7 @@ import random
 from pathlib import Path
 from typing import Any
 
+import cli
 import numpy as np
 import zoo
 
@@ -35,7 +36,7 @@ def encode(name: str, texts: list[str]) -> list[Tokens]:
     return [tokenizer.encode(text).ids for text in texts]
 
 
-def padded(rows: list[Tokens]) -> dict[str, np.ndarray]:
+def padded(rows: list[Tokens]) -> cli.Arrays:
     mask = np.arange(max(map(len, rows))) < np.array([len(row) for row in rows])[:, None]
     ids = np.zeros(mask.shape, np.int64)
     ids[mask] = np.concatenate(rows)

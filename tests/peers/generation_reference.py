@@ -10,6 +10,7 @@ from functools import cache, wraps
 from pathlib import Path
 from typing import Any
 
+import cli
 import generation
 import numpy as np
 import zoo
@@ -86,7 +87,7 @@ def exported(name: str) -> Path:
     return folder
 
 
-def speech_features() -> np.ndarray:
+def speech_features() -> cli.Array:
     return np.random.default_rng(0).normal(size=(1, 80, 3000)).astype(np.float32) / 4
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import cli
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
@@ -17,10 +18,10 @@ RANDOM = np.random.default_rng(0)
 class Fed:
     """An input of the model. Any other array is a constant."""
 
-    array: np.ndarray
+    array: cli.Array
 
 
-def normal(*shape: int, scale: float = 1) -> np.ndarray:
+def normal(*shape: int, scale: float = 1) -> cli.Array:
     return (RANDOM.standard_normal(shape) * scale).astype(np.float32)
 
 
@@ -40,7 +41,7 @@ def flags(*shape: int) -> Fed:
     return Fed(RANDOM.random(shape) < 0.5)
 
 
-def floats(*values: float) -> np.ndarray:
+def floats(*values: float) -> cli.Array:
     return np.array(values, np.float32)
 
 

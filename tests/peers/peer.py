@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-Arrays = dict[str, np.ndarray]
+Arrays = dict[str, np.ndarray[Any, Any]]
 Session = tuple[str, Arrays, Callable[[], Any]]
 
 

@@ -26,7 +26,8 @@ def serve(runs: int, threads: int) -> None:
     async def embeddings(request: Request) -> Response:
         text = json.loads(await request.body())["input"]
         vectors = await asyncio.get_running_loop().run_in_executor(pool, embed, [text])
-        item = {"object": "embedding", "index": 0, "embedding": base64.b64encode(vectors).decode()}
+        encoded = base64.b64encode(vectors.tobytes()).decode()
+        item = {"object": "embedding", "index": 0, "embedding": encoded}
         return Response(
             json.dumps({"object": "list", "data": [item]}), 200, None, "application/json"
         )

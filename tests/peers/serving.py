@@ -145,10 +145,11 @@ def closed_loop(
                 latencies.append(time.perf_counter() - key.data.sent_at)
                 if waiting:
                     key.data.send(waiting.pop())
-        return time.perf_counter() - start, latencies
+        seconds = time.perf_counter() - start
+    return seconds, latencies
 
 
-def ort_embedder(threads: int) -> Callable[[list[str]], np.ndarray]:
+def ort_embedder(threads: int) -> Callable[[list[str]], cli.Array]:
     """What the embedding pipeline computes, with `tokenizers`, ONNX Runtime and NumPy."""
     import onnxruntime
     import tokenizers
@@ -161,7 +162,7 @@ def ort_embedder(threads: int) -> Callable[[list[str]], np.ndarray]:
     options.intra_op_num_threads = threads
     session = onnxruntime.InferenceSession(str(model), options)
 
-    def embed(texts: list[str]) -> np.ndarray:
+    def embed(texts: list[str]) -> cli.Array:
         rows = [tokenizer.encode(texts[0])] if len(texts) == 1 else tokenizer.encode_batch(texts)
         ids = np.array([row.ids for row in rows])
         mask = np.array([row.attention_mask for row in rows])

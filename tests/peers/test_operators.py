@@ -154,7 +154,7 @@ def others() -> Iterator[OneNode]:
         ("i,j->ij", (3,), (4,)),
         ("...a,...a->...", (1, 3, 4), (2, 1, 4)),
     ]:
-        yield OneNode("Einsum", *(x(*shape) for shape in shapes), equation=equation)  # type: ignore[arg-type]
+        yield OneNode("Einsum", *(x(*shape) for shape in shapes), equation=equation)
     for axis, largest in product((0, 1), (0, 1)):
         yield OneNode("TopK", indices(30, 40, 300), [9], axis=axis, largest=largest, outputs=2)
     for is_sorted in (0, 1):

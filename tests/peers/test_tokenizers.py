@@ -105,7 +105,7 @@ def detokenize(folder: Path, ids: list[list[int]]) -> list[str]:
 def expected(
     peer: Tokenizer, pad: int, length: int, texts: list[str], pairs: list[str] | None = None
 ) -> dict[str, Any]:
-    rows = list(zip(texts, pairs)) if pairs else texts
+    rows = list(zip(texts, pairs, strict=True)) if pairs else texts
     peer.no_padding()
     peer.no_truncation()
     truncated = [len(row) > length for row in peer.encode_batch(rows)]

@@ -44,7 +44,7 @@ def save_graph(
     nodes: list[onnx.NodeProto],
     inputs: dict[str, list[int | str]],
     output: list[int | str],
-    weights: dict[str, np.ndarray],
+    weights: cli.Arrays,
 ) -> None:
     graph = helper.make_graph(
         nodes,
@@ -125,7 +125,7 @@ def build_lstm_tagger(folder: Path) -> None:
     )
 
 
-def table(rows: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
+def table(rows: int, seed: int) -> tuple[cli.Array, cli.Array]:
     """Rows of 30 features, a few of them missing, and a noisy class that depends on most."""
     random = np.random.default_rng(seed)
     x = random.normal(size=(rows, 30)).astype(np.float32)
@@ -223,11 +223,11 @@ def model_path(name: str) -> Path:
     return folder / f"{stem or 'model'}.onnx"
 
 
-def make_inputs(name: str, size: tuple[int, ...]) -> dict[str, np.ndarray]:
+def make_inputs(name: str, size: tuple[int, ...]) -> cli.Arrays:
     """Seeded inputs. `size` is (n,), (batch,), (batch, tokens) or (batch, height, width)."""
     random = np.random.default_rng(1)
 
-    def normal(*shape: int) -> np.ndarray:
+    def normal(*shape: int) -> cli.Array:
         return random.normal(size=shape).astype(np.float32)
 
     batch = size[0]
