@@ -24,6 +24,7 @@ std::vector<Port> inputs_of(const Graph& graph) {
 
 std::vector<Port> outputs_of(const Graph& graph) {
   std::vector<Port> ports;
+  ports.reserve(graph.outputs.size());
   for (const auto& [name, value] : graph.outputs) {
     ports.push_back({name, graph.type(value).outline()});
   }

@@ -134,7 +134,8 @@ class Link final : public caf::event_based_actor {
             },
             [this](wire::Reply& reply) {
               heard();
-              finish(reply.id, std::move(reply));
+              const uint64_t id = reply.id;
+              finish(id, std::move(reply));
             },
             [this](Ping) { heard(); },
             [this](Tick) {

@@ -45,11 +45,12 @@ struct alignas(64) Log {
 /// Turns events into records. `Self` says which `Log` they go to, and what becomes of it.
 template <class Self>
 class Recording : public Recorder {
- public:
+  friend Self;
   explicit Recording(const TraceOptions& options) : options_(options), every_(options.every) {
     trace::check_replaceable(options.path);
   }
 
+ public:
   [[nodiscard]] size_t every() const final { return every_; }
   void set_every(size_t every) final { every_ = every; }
 

@@ -6,6 +6,7 @@
 #include <cstring>
 #include <memory>
 #include <string_view>
+#include <utility>
 
 #include "graph/observer.hpp"
 
@@ -81,7 +82,7 @@ class Record {
 
  private:
   void reserve(size_t bytes) {
-    if (static_cast<size_t>(end_ - at_) >= bytes) [[likely]]
+    if (std::cmp_greater_equal(end_ - at_, bytes)) [[likely]]
       return;
     at_ = buffer_.grow(at_, bytes);
     end_ = buffer_.data_.get() + buffer_.capacity_;

@@ -42,17 +42,17 @@ struct Reply {
 };
 
 template <class Inspector>
-typename Inspector::result_type inspect(Inspector& f, Array& x) {
+Inspector::result_type inspect(Inspector& f, Array& x) {
   return f(x.dtype, x.shape, x.blocks);
 }
 
 template <class Inspector>
-typename Inspector::result_type inspect(Inspector& f, Request& x) {
+Inspector::result_type inspect(Inspector& f, Request& x) {
   return f(x.id, x.identity, x.tensors);
 }
 
 template <class Inspector>
-typename Inspector::result_type inspect(Inspector& f, Reply& x) {
+Inspector::result_type inspect(Inspector& f, Reply& x) {
   return f(x.id, x.tensors, x.error, x.error_kind, x.error_row);
 }
 

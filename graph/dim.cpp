@@ -270,7 +270,7 @@ Dim broadcast(const Dim& a, const Dim& b) {
     }
   }
   std::ranges::sort(members, {}, &Dim::hash);
-  members.erase(std::unique(members.begin(), members.end()), members.end());
+  members.erase(std::ranges::unique(members).begin(), members.end());
   return Dim::apply(Dim::Function::broadcast, std::move(members));
 }
 

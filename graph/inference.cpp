@@ -2,9 +2,9 @@
 
 namespace troupe {
 
-Inference::Inference(std::span<const Type* const> inputs, size_t output_count) : inputs_(inputs) {
+Inference::Inference(std::span<const Type* const> inputs, size_t outputs_count) : inputs_(inputs) {
   const DType first = has(0) ? inputs[0]->dtype : DType::undefined;
-  outputs.assign(output_count, Type::tensor(first, std::nullopt));
+  outputs.assign(outputs_count, Type::tensor(first, std::nullopt));
 }
 
 const Type& Inference::input(size_t i) const {

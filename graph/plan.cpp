@@ -89,6 +89,7 @@ class Planner {
 
   void add_arithmetic(const Step& step, Inference& in) {
     std::vector<Value> inputs;
+    inputs.reserve(inputs_.size());
     for (const Type* type : inputs_)
       inputs.push_back(type != nullptr && type->known ? *type->known : Value());
     const auto results = evaluate(*step.computes, inputs, in.outputs);

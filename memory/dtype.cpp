@@ -103,6 +103,7 @@ void convert_through(DType from, const void* source, DType to, void* target, siz
     const size_t n = std::min(block.size(), count - done);
     visit(from, [&]<class T>(T) {
       const T* in = static_cast<const T*>(source) + done;
+      // NOLINTNEXTLINE(bugprone-signed-char-misuse): an int8 is a number.
       for (size_t i = 0; i < n; ++i) block[i] = static_cast<Wide>(widen(in[i]));
     });
     visit(to, [&]<class T>(T) {

@@ -61,7 +61,7 @@ std::vector<Shard> cut(const Table& table, Sharding sharding) {
 
 std::vector<Option> options_of(Table table, const Topology& topology) {
   std::ranges::sort(table.ranks);
-  table.ranks.erase(std::unique(table.ranks.begin(), table.ranks.end()), table.ranks.end());
+  table.ranks.erase(std::ranges::unique(table.ranks).begin(), table.ranks.end());
   if (table.ranks.empty()) {
     table.ranks.resize(static_cast<size_t>(topology.world_size));
     std::iota(table.ranks.begin(), table.ranks.end(), 0);

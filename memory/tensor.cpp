@@ -88,7 +88,7 @@ Tensor Tensor::as(DType dtype) const {
 
 void Tensor::check_count(DType dtype, const Shape& shape, size_t count) {
   byte_size(dtype, shape);
-  if (static_cast<size_t>(shape.count()) != count) {
+  if (std::cmp_not_equal(shape.count(), count)) {
     fail("the shape {} has {} elements, not {}", to_string(shape), shape.count(), count);
   }
 }

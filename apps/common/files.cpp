@@ -36,7 +36,7 @@ void flush_output() {
 void replace_file(const fs::path& path, std::initializer_list<std::string_view> parts) {
   const fs::path draft = path.parent_path() / fmt::format(".troupe-{}.tmp", getpid());
   std::ofstream file(draft, std::ios::binary);
-  for (const std::string_view part : parts) file.write(part.data(), std::ssize(part));
+  for (const std::string_view part : parts) file << part;
   file.close();
   std::error_code error(file ? 0 : errno, std::generic_category());
   if (file) fs::rename(draft, path, error);

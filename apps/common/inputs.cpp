@@ -16,7 +16,7 @@ namespace {
 
 std::pair<std::string, std::string> split(const std::string& argument) {
   const size_t at = argument.find('=');
-  if (at == std::string::npos) fail("\"{}\" has no \"=\" after the input's name", argument);
+  if (at == std::string::npos) fail(R"("{}" has no "=" after the input's name)", argument);
   return {argument.substr(0, at), argument.substr(at + 1)};
 }
 

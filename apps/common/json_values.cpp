@@ -19,7 +19,7 @@ double parse_real(const json::value& element) {
   if (element.is_number()) return element.to_number<double>();
   if (element == "NaN" || element.is_null()) return NAN;
   if (element == "Infinity" || element == "-Infinity")
-    return element == "Infinity" ? INFINITY : -INFINITY;
+    return element == "Infinity" ? HUGE_VAL : -HUGE_VAL;
   fail("{} is not a number", json::serialize(element));
 }
 

@@ -36,7 +36,7 @@ ServedModel::ServedModel(Engine engine, const Model& model, const ModelFile& fil
   auto listed = read_labels(file.config);
   for (const auto& [name, type, optional] : predictor().outputs()) {
     labels_.push_back(type.class_names && !listed.contains(name) ? *type.class_names
-                                                                 : std::move(listed[name]));
+                                                                 : listed[name]);
   }
   if (is_pipeline(file.path) && labels_.size() > 1) source_ = model;
 }

@@ -75,8 +75,8 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
   void start() {
     error_code ignored;
-    socket_.set_option(tcp::no_delay(true), ignored);
-    socket_.non_blocking(true, ignored);
+    std::ignore = socket_.set_option(tcp::no_delay(true), ignored);
+    std::ignore = socket_.non_blocking(true, ignored);
     admitted_ = place_.try_set(1);
     expires_ = Clock::now() + (admitted_ ? network_.client_timeout : limits::linger);
     read();
@@ -123,7 +123,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
     if (was == State::closed) return;
     const auto self = shared_from_this();
     error_code ignored;
-    static_cast<void>(socket_.close(ignored));
+    std::ignore = socket_.close(ignored);
     deadline_.cancel();
     place_.set(0);
     network_.connections.erase(self);
@@ -210,7 +210,8 @@ class Connection : public std::enable_shared_from_this<Connection> {
   }
 
   void screen() {
-    if (!admitted_ && !(admitted_ = place_.try_set(1))) {
+    admitted_ = admitted_ || place_.try_set(1);
+    if (!admitted_) {
       closing_ = true;
       throw Refusal(Status::unavailable, "the server has its limit of {} connections",
                     network_.connection_count.limit());
@@ -245,7 +246,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
     state_ = closing_ ? State::lingering : State::reading;
     expires_ = Clock::now() + (closing_ ? limits::linger : limits::idle_connection);
     error_code ignored;
-    if (closing_) static_cast<void>(socket_.shutdown(Socket::shutdown_send, ignored));
+    if (closing_) std::ignore = socket_.shutdown(Socket::shutdown_send, ignored);
     network_.check_stopped();
     advance();
   }

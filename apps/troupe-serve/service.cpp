@@ -151,6 +151,7 @@ void Service::screen(const Request& request) {
   if (request.has_origin) throw Refusal(Status::forbidden, "a web page may not control the server");
 }
 
+// NOLINTNEXTLINE(bugprone-exception-escape): `screen` has routed the request already.
 void Service::handle(const std::shared_ptr<Exchange>& exchange) noexcept {
   Visit visit{exchange};
   const Endpoint endpoint = route(exchange->request, visit).endpoint;

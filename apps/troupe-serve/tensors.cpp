@@ -152,7 +152,7 @@ Tensor strings_from_json(std::string_view list, const Shape& shape, bool base64)
 }
 
 Tensor strings_from_binary(std::string_view bytes, const Shape& shape) {
-  if (static_cast<size_t>(shape.count()) > limits::request_strings)
+  if (std::cmp_greater(shape.count(), limits::request_strings))
     throw Refusal(Status::too_large, "an input may have at most {} strings",
                   limits::request_strings);
   std::vector<std::string_view> strings;

@@ -29,6 +29,7 @@ LeaseHistory lease_history(const Run& run) {
   LeaseHistory history;
   Occupancy& occupancy = history.occupancy;
   std::vector<const Event*> events;
+  events.reserve(run.events.size());
   for (const Event& event : run.events) events.push_back(&event);
   std::ranges::stable_sort(events, {}, &Event::end);
 

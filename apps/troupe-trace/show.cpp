@@ -28,6 +28,7 @@ std::string elements_of(const Value& stored, int64_t limit = INT64_MAX) {
   const Value value = stored.transformed([](const Tensor& tensor) {
     if (tensor.dtype() != DType::string) return tensor;
     std::vector<std::string> strings;
+    strings.reserve(static_cast<size_t>(tensor.count()));
     for (int64_t i = 0; i < tensor.count(); ++i) strings.push_back(printable(tensor.string_at(i)));
     return Tensor::strings(tensor.shape(), strings);
   });

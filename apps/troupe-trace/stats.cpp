@@ -67,7 +67,8 @@ struct Ensemble {
       const auto elapsed = static_cast<double>(time - std::exchange(before, time));
       busy += active.empty() ? 0 : elapsed;
       together += active.size() > 1 ? elapsed : 0;
-      if ((active[member] += change) == 0) active.erase(member);
+      active[member] += change;
+      if (active[member] == 0) active.erase(member);
     }
     changes.clear();
   }

@@ -78,7 +78,7 @@ HWY_INLINE void transform_square(const Read& read, const Transform& transform, c
   for (size_t i = 0; i < In; ++i) {
     Line<In> row;
 #pragma GCC unroll 6
-    for (size_t j = 0; j < In; ++j) row[j] = read(int64_t(i), int64_t(j));
+    for (size_t j = 0; j < In; ++j) row[j] = read(static_cast<int64_t>(i), static_cast<int64_t>(j));
     rows[i] = transform(row);
   }
 #pragma GCC unroll 6
@@ -88,7 +88,8 @@ HWY_INLINE void transform_square(const Read& read, const Transform& transform, c
     for (size_t i = 0; i < In; ++i) column[i] = rows[i][j];
     const Line<Out> result = transform(column);
 #pragma GCC unroll 6
-    for (size_t i = 0; i < Out; ++i) write(int64_t(i), int64_t(j), result[i]);
+    for (size_t i = 0; i < Out; ++i)
+      write(static_cast<int64_t>(i), static_cast<int64_t>(j), result[i]);
   }
 }
 

@@ -104,9 +104,9 @@ void multiply(const Block& block) {
 using Kernels = std::array<void (*)(const Block&), block_rows>;
 
 template <DType Type, int64_t Vectors>
-constexpr Kernels by_rows = []<int64_t... R>(std::integer_sequence<int64_t, R...>) {
-  return Kernels{&multiply<Type, R + 1, Vectors>...};
-}(std::make_integer_sequence<int64_t, block_rows>{});
+constexpr Kernels by_rows{&multiply<Type, 1, Vectors>, &multiply<Type, 2, Vectors>,
+                          &multiply<Type, 3, Vectors>, &multiply<Type, 4, Vectors>,
+                          &multiply<Type, 5, Vectors>, &multiply<Type, 6, Vectors>};
 
 const Kernels& kernels_for(DType type, int64_t vectors) {
   static constexpr auto wide = []<int64_t... V>(std::integer_sequence<int64_t, V...>) {

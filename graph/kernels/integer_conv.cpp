@@ -215,6 +215,7 @@ class Tile {
   }
 
   void run() const {
+    // NOLINTNEXTLINE(misc-redundant-expression): they are the same only where VNNI cannot be.
     const auto& table = p_.allows_vnni && has_vnni() ? kernels<vnni_steps> : kernels<plain_steps>;
     const int64_t blocks = ceil_div(tile_.rows, block_rows);
     HWY_ALIGN int32_t sums[block_rows * panel];

@@ -121,7 +121,8 @@ void remap(const Tensor& from, const Tensor& to, const void* fill, Workers& work
         copier.copy(from.data() + static_cast<size_t>(row) * in_row_bytes, out);
       }
       previous = row;
-      for (size_t axis = inner; axis-- > 0 && ++position[axis] == tables[axis].size();) {
+      for (size_t axis = inner; axis-- > 0;) {
+        if (++position[axis] != tables[axis].size()) break;
         position[axis] = 0;
       }
     }

@@ -110,7 +110,7 @@ HWY_INLINE void run_block(Code code, const VectorCode::Input* inputs, float* out
     }
 #undef TROUPE_MAP
     if (step.save >= 0) {
-      each([&](size_t i) HWY_ATTR { saved[static_cast<size_t>(step.save)][i] = acc[i]; });
+      each([&](size_t i) HWY_ATTR { saved[static_cast<uint8_t>(step.save)][i] = acc[i]; });
     }
   }
   each([&](size_t i) HWY_ATTR {

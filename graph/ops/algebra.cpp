@@ -120,6 +120,7 @@ class Einsum final : public Operator {
 
   void run(const Invocation& call) const override {
     std::vector<size_t> ranks;
+    ranks.reserve(call.inputs.size());
     for (size_t i = 0; i < call.inputs.size(); ++i) ranks.push_back(call.in(i).rank());
     const auto labels = spell_out(ranks);
     Contraction contraction(call, labels);

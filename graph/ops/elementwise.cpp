@@ -133,7 +133,7 @@ std::shared_ptr<const Op> make_shrink(AttributeReader& attributes) {
 
 std::shared_ptr<const Op> make_is_inf(AttributeReader& attributes) {
   // Nothing equals NaN.
-  const double low = attributes.flag("detect_negative", true) ? -INFINITY : NAN;
+  const double low = attributes.flag("detect_negative", true) ? -HUGE_VAL : NAN;
   const double high = attributes.flag("detect_positive", true) ? INFINITY : NAN;
   return Elementwise::of(comparison, [&](Expr x) {
     return x.apply(P::equal, x.number(low)) + x.apply(P::equal, x.number(high));

@@ -31,7 +31,7 @@ class PooledLookup final : public Operator {
   /// A node of this operator, with no outputs yet.
   [[nodiscard]] Node node(std::vector<ValueId> inputs) const;
   /// The axes of the whole result but the last, given the ids and, if there are any, the ends.
-  [[nodiscard]] Dims bag_dims(const Dims& ids, const Dims& ends) const;
+  [[nodiscard]] Dims bag_dims(const Dims& id_dims, const Dims& end_dims) const;
   /// Whether rows of a batch that lie along this axis of this input would be mixed.
   [[nodiscard]] bool mixes(size_t input, size_t axis, size_t ids_rank) const;
 

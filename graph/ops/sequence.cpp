@@ -42,6 +42,7 @@ struct SequenceConstruct final : Container {
 
   void run(const Invocation& call) const override {
     std::vector<Value> items;
+    items.reserve(call.inputs.size());
     for (size_t i = 0; i < call.inputs.size(); ++i) items.emplace_back(call.in(i));
     call.outputs[0] = Value::sequence(std::move(items));
   }

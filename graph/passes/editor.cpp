@@ -96,7 +96,7 @@ void Editor::replace(Node& node, Node with) {
   with.absorbed.push_back(node.label);
   if (with.label.empty()) with.label = node.label;
   std::erase(with.absorbed, with.label);
-  with.absorbed.erase(std::unique(with.absorbed.begin(), with.absorbed.end()), with.absorbed.end());
+  with.absorbed.erase(std::ranges::unique(with.absorbed).begin(), with.absorbed.end());
   node = std::move(with);
 }
 

@@ -154,10 +154,11 @@ void gather_first(Editor& editor, Node& node) {
 /// The constant that `node` gives, which is computed when it is read.
 Constant dequantized(const Graph& graph, const Node& node) {
   std::vector<std::optional<Constant>> inputs;
+  inputs.reserve(node.inputs.size());
   for (const ValueId input : node.inputs) {
     inputs.push_back(input == no_value ? std::nullopt : graph.values[input].constant);
   }
-  const Type type = graph.type(node.outputs[0]);
+  const Type& type = graph.type(node.outputs[0]);
   return {type.dtype, type.shape(), [inputs, type, op = *node.as<Requantize>()] {
             std::vector<Value> values;
             values.reserve(inputs.size());

@@ -53,6 +53,7 @@ ValueId join(Graph& graph, std::span<const Node* const> nodes, Weighted::Input i
   return graph.add_constant(nodes[0]->label,
                             {DType::float32, shape, [parts, shape] {
                                std::vector<Value> values;
+                               values.reserve(parts.size());
                                for (const Constant& part : parts) values.emplace_back(part.read());
                                const Type type = Type::tensor(DType::float32, to_dims(shape));
                                return evaluate(Concat(-1, false), values, {&type, 1})[0].tensor();

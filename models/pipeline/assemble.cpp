@@ -76,6 +76,7 @@ class Placement {
     return !rows || std::ranges::all_of(step.fragments(), [&](const Fragment* fragment) {
       Graph graph = fragment->graph;
       std::vector<bool> split;
+      split.reserve(graph.inputs.size());
       for (const ValueId input : graph.inputs) {
         split.push_back(steps_.follows_rows(graph.type(input), *rows));
       }

@@ -88,6 +88,7 @@ TEST_CASE("waiting requests are merged where their rows have one shape", "[batch
   Rig rig(model_of("(float[n,m] x) => (float[n,m] y) { y = Softmax(x) }"), {random_tensor({1, 3})});
   const std::vector<Shape> shapes{{1, 3}, {2, 3}, {1, 5}, {4, 3}, {0, 3}, {3, 5}};
   std::vector<Rig::Ticket> tickets;
+  tickets.reserve(shapes.size());
   for (unsigned seed = 0; const Shape& shape : shapes)
     tickets.push_back(rig.submit({random_tensor(shape, ++seed)}));
   rig.release();
@@ -194,7 +195,8 @@ TEST_CASE("under random load each request gets one answer, and its own", "[batch
   std::mt19937 random(GENERATE(1U, 2U));
   for (int i = 0; i < count; ++i) {
     Rows indices(random() % 8 == 0 ? random() % 100 : 1);
-    for (int64_t& index : indices) index = random() % 200 == 0 ? 77 : int64_t(random() % 10);
+    for (int64_t& index : indices)
+      index = random() % 200 == 0 ? 77 : static_cast<int64_t>(random() % 10);
     const bool cancelled = random() % 10 == 0;
     const auto cancel =
         batcher.submit({{ints(indices)}, {0}}, [&, indices, cancelled](auto answer) {

@@ -158,6 +158,7 @@ TEST_CASE("eight threads, three models and a tight budget give the lone answers"
   };
   {
     std::vector<std::jthread> clients;
+    clients.reserve(8);
     for (unsigned seed = 0; seed < 8; ++seed) clients.emplace_back(client, seed);
   }
   CHECK(wrong == 0);

@@ -202,6 +202,7 @@ TEST_CASE("observers come and go while runs are in flight", "[observer]") {
   std::vector<std::shared_ptr<Diary>> diaries;
   {
     std::vector<std::jthread> clients;
+    clients.reserve(2);
     for (int i = 0; i < 2; ++i) {
       clients.emplace_back([&](const std::stop_token& stop) {
         while (!stop.stop_requested()) predictor.run(turns(3));

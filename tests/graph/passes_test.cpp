@@ -102,6 +102,7 @@ TEST_CASE("dimension names promise nothing", "[passes]") {
   const Tensor x = random_tensor({1, 8});
   const Tensor z = random_tensor({3, 8}, 2);
   std::vector<float> tiled;
+  tiled.reserve(24);
   for (int i = 0; i < 24; ++i) tiled.push_back(x.data<float>()[i % 8]);
   CHECK(identical(predictor.run({x, z})[0], predictor.run({Tensor::of({3, 8}, tiled), z})[0]));
 }

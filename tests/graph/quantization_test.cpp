@@ -104,35 +104,35 @@ TEST_CASE("quantised layers run on the integer kernel and keep their meaning", "
       "0>(w, ws, wz) ";
   const std::string ending = " r = QuantizeLinear(c, ys, z)  y = DequantizeLinear(r, ys, z)";
   const std::string convolution = "DequantizeLinear IntegerConv QuantizeLinear Relayout Relayout";
-  for (const Case& given : std::vector<Case>{
-           {{24, 11},
-            both + "t = Transpose(b)  m = MatMul(a, t)  p = Add(m, bias)  y = Abs(p)",
-            "IntegerLinear QuantizeLinear"},
-           {{24, 24, 3, 2},
-            both + "p = Conv<pads = [1, 2, 0, 1], strides = [2, 1]>(a, b, bias)  c = Relu(p)" +
-                ending,
-            convolution},
-           {{24, 8, 2, 2},
-            both + "p = Conv<group = 3, dilations = [1, 2]>(a, b)  c = Neg(p)" + ending,
-            convolution},
-           {{24, 1, 3, 3},
-            both + "c = Conv<group = 24, pads = [1, 1, 1, 1]>(a, b, bias)" + ending,
-            convolution},
-           {{24, 24, 1, 1},
-            both +
-                "p = Conv(a, b)  u = QuantizeLinear(p, ys, z)  v = DequantizeLinear(u, ys, z)  c = "
-                "Add(v, a)" +
-                ending,
-            "DequantizeLinear IntegerConv QuantizeLinear QuantizedElementwise Relayout Relayout"},
-           {{11, 24},
-            "q = QuantizeLinear(x, s, z)  r = QLinearMatMul(q, s, z, w, ws, wz, ys, z)  y = "
-            "DequantizeLinear(r, ys, z)",
-            "DequantizeLinear IntegerLinear QuantizeLinear"},
-           {{11, 24},
-            "q, d, e = DynamicQuantizeLinear(x)  m = MatMulInteger(q, w, e, wz)  c = Cast<to = "
-            "1>(m)  f = Mul(d, ws)  y = Mul(c, f)",
-            "DynamicQuantizeLinear IntegerLinear"},
-       }) {
+  const std::vector<Case> cases{
+      {{24, 11},
+       both + "t = Transpose(b)  m = MatMul(a, t)  p = Add(m, bias)  y = Abs(p)",
+       "IntegerLinear QuantizeLinear"},
+      {{24, 24, 3, 2},
+       both + "p = Conv<pads = [1, 2, 0, 1], strides = [2, 1]>(a, b, bias)  c = Relu(p)" + ending,
+       convolution},
+      {{24, 8, 2, 2},
+       both + "p = Conv<group = 3, dilations = [1, 2]>(a, b)  c = Neg(p)" + ending,
+       convolution},
+      {{24, 1, 3, 3},
+       both + "c = Conv<group = 24, pads = [1, 1, 1, 1]>(a, b, bias)" + ending,
+       convolution},
+      {{24, 24, 1, 1},
+       both +
+           "p = Conv(a, b)  u = QuantizeLinear(p, ys, z)  v = DequantizeLinear(u, ys, z)  c = "
+           "Add(v, a)" +
+           ending,
+       "DequantizeLinear IntegerConv QuantizeLinear QuantizedElementwise Relayout Relayout"},
+      {{11, 24},
+       "q = QuantizeLinear(x, s, z)  r = QLinearMatMul(q, s, z, w, ws, wz, ys, z)  y = "
+       "DequantizeLinear(r, ys, z)",
+       "DequantizeLinear IntegerLinear QuantizeLinear"},
+      {{11, 24},
+       "q, d, e = DynamicQuantizeLinear(x)  m = MatMulInteger(q, w, e, wz)  c = Cast<to = "
+       "1>(m)  f = Mul(d, ws)  y = Mul(c, f)",
+       "DynamicQuantizeLinear IntegerLinear"},
+  };
+  for (const Case& given : cases) {
     CAPTURE(given.nodes);
     const Tensor x = random_tensor({2, 24, 9, 11});
     const Tensor w = random_bytes(dtype, given.weights, 3);

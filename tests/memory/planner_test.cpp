@@ -41,8 +41,8 @@ TEST_CASE("large branches run apart, and small ones fall in line and share", "[p
   const std::vector<Schedule::Step> steps{{{}, ns}, {{0}, ns}, {{}, ns}, {{2}, ns}, {{1, 3}, ns}};
   const std::vector<Lifetime> lifetimes{{6400, 0, {1}}, {64, 1, {4}}, {6400, 2, {3}}, {64, 3, {4}}};
   const Schedule schedule(steps, 4);
-  CHECK(schedule.width() == (ns == large ? 2 : 1));
-  CHECK(plan_memory(schedule, lifetimes, true).arena_bytes == (ns == large ? 12928 : 6528));
+  CHECK(schedule.width() == (ns == large ? 2U : 1U));
+  CHECK(plan_memory(schedule, lifetimes, true).arena_bytes == (ns == large ? 12928U : 6528U));
 }
 
 TEST_CASE("on random graphs, no two values that can be live together overlap", "[planner]") {

@@ -115,6 +115,7 @@ void time_model(const Model& model, const std::string& trace,
     predictor.run(inputs);
   };
   std::vector<std::function<void()>> works;
+  works.reserve(24);
   for (size_t i = 0; i < 24; ++i) works.emplace_back([&, i] { repeat(i % 2); });
   const auto ns = median_ns(works);
   std::array<double, 2> ms{};

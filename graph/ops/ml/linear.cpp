@@ -160,7 +160,7 @@ RowFunction pairwise_decisions(std::vector<size_t> starts, Floats coefficients, 
       const Row part = kernel.subspan(starts[own], starts[own + 1] - starts[own]);
       const float* factors = coefficients.data() + row * kernel.size() + starts[own];
       return std::transform_reduce(part.begin(), part.end(), factors, 0.0, std::plus<>(),
-                                   std::multiplies<double>());
+                                   [](double a, double b) { return a * b; });
     };
     for_pairs(starts.size() - 1, [&](size_t pair, size_t i, size_t j) {
       decisions[pair] = static_cast<float>(dot(i, j - 1) + dot(j, i) + rho[pair]);

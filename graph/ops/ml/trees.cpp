@@ -92,6 +92,7 @@ class Trees {
   [[nodiscard]] std::vector<Tensor> tables(Aggregate aggregate) const {
     std::vector<Forest::Tree> trees;
     const auto targets = sole_targets(aggregate);
+    trees.reserve(roots_.size());
     for (uint32_t i = 0; i < roots_.size(); ++i) {
       trees.push_back({i, nodes_[roots_[i]].height, targets[i]});
     }
@@ -292,7 +293,8 @@ struct TreeEnsemble final : Operator {
 /// Returns what adds the node that gives the raw scores.
 std::function<ValueId(Expansion&)> scorer(const Trees& trees, TreeEnsemble op) {
   op.width = trees.width();
-  return [tables = trees.tables(op.aggregate),
+  auto made = trees.tables(op.aggregate);
+  return [tables = std::move(made),
           shared = std::make_shared<const TreeEnsemble>(std::move(op))](Expansion& e) {
     ValueIds inputs{add_matrix(e, e.source().input(0))};
     for (const Tensor& table : tables) inputs.push_back(e.constant(table));

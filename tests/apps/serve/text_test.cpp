@@ -73,7 +73,7 @@ TEST_CASE_METHOD(Served, "embeddings come as OpenAI's do", "[serve]") {
            {R"({"input":"a","model":"rank"})", "does not have one input"},
            {R"({"input":"a","model":"ada"})", "there is no model \"ada\""},
            {R"({"input":"a","dimensions":1})", "embeddings have 2"},
-           {R"({"input":"a","encoding_format":"hex"})", "must be \"float\" or \"base64\""}}) {
+           {R"({"input":"a","encoding_format":"hex"})", R"(must be "float" or "base64")"}}) {
     CHECK_THAT(embed(body).at("/error/message"), Contains(message));
   }
   CHECK(server.get("/v1/models").at("/data/0/id") == "embed");

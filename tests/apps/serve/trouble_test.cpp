@@ -247,6 +247,7 @@ TEST_CASE("a soak with disconnects, bad requests, reloads and SIGTERM loses noth
   ServerProcess server(models, {"--allow-control", "--max-queue", "4"});
   Soak soak(server.port);
   std::vector<std::jthread> clients;
+  clients.reserve(12);
   for (unsigned seed = 0; seed < 12; ++seed) clients.emplace_back(&Soak::run, &soak, seed);
   size_t early_bytes = 0;
   for (int round = 0; round < rounds; ++round) {

@@ -190,7 +190,7 @@ TEST_CASE_METHOD(Traces, "a trace opens up to a cut, and damage is an error", "[
   }
   CHECK(shown >= 8);
 
-  std::mt19937 random(1);
+  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed)
   const std::array commands{"show --values", "stats", "view", "export", "diff t"};
   for (size_t round = 0; round < 40; ++round) {
     std::string damaged = whole;

@@ -110,7 +110,8 @@ void check_suite(const fs::path& data, const fs::path& list) {
       }
     }
   }
-  CHECK(listed == std::set<std::string>());
+  CAPTURE(listed);
+  CHECK(listed.empty());
 }
 
 TEST_CASE("the cases of ONNX 1.12 pass, but for those listed", "[onnx][standard]") {
