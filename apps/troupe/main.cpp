@@ -19,9 +19,11 @@ class CommandLine {
     app_.require_subcommand(0, 1);
 
     add_run();
-    add("check", check_command, "List a model's inputs and outputs, or all its problems",
-        "pipeline.yaml")
-        .add_flag("--dot", arguments_.dot, "Draw a pipeline, for Graphviz");
+    CLI::App& check =
+        add("check", check_command, "List a model's inputs and outputs, or all its problems",
+            "pipeline.yaml");
+    check.add_flag("--dot", arguments_.dot, "Draw a pipeline, for Graphviz");
+    add_fetch(check);
 
     CLI::App& exporter = add("export", export_command, "Write a pipeline as plain ONNX",
                              "pipeline.yaml -o model.onnx", false);

@@ -16,7 +16,9 @@ SIZES = {
     "resnet18": IMAGES,
     "resnet50": IMAGES,
     "mobilenet": IMAGES,
-    "minilm-int8": TEXT,
+    # At larger sizes ONNX Runtime differs from itself by more than the tolerance, with its
+    # optimisations on and off, so test_quantized.py judges those against float32.
+    "minilm-int8": TEXT[:4],
     "vit": [(2, 224, 224)],
     "bert": [(1, 128), (3, 37)],
     "gpt2/decoder_model": [(1, 1), (1, 37)],
@@ -42,7 +44,8 @@ def test_outputs_match_and_the_arena_is_tight(name, size):
     path, inputs = zoo.model_path(name), zoo.make_inputs(name, size)
     gap = cli.difference(cli.run(path, inputs), peer_outputs(path, inputs))
     assert gap <= zoo.tolerance(name)
-    plan = cli.report("plan", path, inputs)
+    # The bound is for one branch at a time, and an LSTM's two directions run side by side.
+    plan = cli.report("plan", path, inputs, *(["--sequential"] if name == "lstm-tagger" else []))
     assert plan["arena_bytes"] <= 1.1 * plan["lower_bound_bytes"]
 
 
@@ -61,8 +64,10 @@ def test_external_data_gives_the_same_bits(tmp_path):
     assert cli.difference(cli.run(tmp_path / "model.onnx", inputs), cli.run(path, inputs)) == 0
 
 
-@pytest.mark.parametrize("opset", range(7, 20))
-@pytest.mark.parametrize("kind", ["text", "image"])
+# PyTorch cannot export BERT before opset 9.
+@pytest.mark.parametrize(
+    ("kind", "opset"), [("image", n) for n in range(7, 20)] + [("text", n) for n in range(9, 20)]
+)
 def test_every_opset(kind, opset, tmp_path):
     import timm
     import torch
@@ -78,7 +83,9 @@ def test_every_opset(kind, opset, tmp_path):
     torch.onnx.export(
         network.eval(), example, path, input_names=["x"], opset_version=min(opset, 17)
     )
+    inputs = {"x": np.asarray(example)}
+    # ONNX Runtime 1.15 lacks kernels of opset 19, so it gets the file before conversion.
+    expected = peer_outputs(path, inputs)
     if opset > 17:
         onnx.save(onnx.version_converter.convert_version(onnx.load(path), opset), str(path))
-    inputs = {"x": np.asarray(example)}
-    assert cli.difference(cli.run(path, inputs), peer_outputs(path, inputs)) <= cli.TOLERANCE
+    assert cli.difference(cli.run(path, inputs), expected) <= cli.TOLERANCE

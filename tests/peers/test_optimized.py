@@ -13,8 +13,7 @@ from onnxruntime.quantization import quantize_dynamic
 from onnxruntime.transformers.optimizer import optimize_model
 from optimum.exporters.onnx import main_export
 from optimum.onnxruntime import AutoOptimizationConfig, ORTOptimizer
-from test_models import peer_outputs
-from test_quantized import operators_run
+from test_quantized import operators_run, peer_outputs
 
 SMALL = {"vocab_size": 100, "initializer_range": 0.2}
 NETWORKS = {
@@ -98,7 +97,7 @@ def test_the_transformer_optimizer_and_then_the_quantizer(name, tmp_path):
 @pytest.mark.parametrize(
     ("name", "size", "types"),
     [
-        ("minilm", (2, 9), ["SkipLayerNormalization"]),
+        ("minilm", (2, 9), ["FusedMatMul", "Gelu"]),
         ("resnet18", (1, 64, 64), ["FusedConv"]),
         ("mobilenet", (1, 64, 64), ["FusedConv"]),
     ],

@@ -61,9 +61,10 @@ def export(name, folder):
     return {"x": x.numpy()}
 
 
-def peer_outputs(path, inputs, saved=None):
+def peer_outputs(path, inputs, saved=None, signed=False):
     options = onnxruntime.SessionOptions()
-    options.add_session_config_entry("session.x64quantprecision", "1")  # It then never saturates.
+    # It then never saturates, but without VNNI it has no such kernel for signed activations.
+    options.add_session_config_entry("session.x64quantprecision", "0" if signed else "1")
     options.optimized_model_filepath = str(saved or "")
     session = onnxruntime.InferenceSession(str(path), options, providers=["CPUExecutionProvider"])
     names = [output.name for output in session.get_outputs()]
@@ -92,7 +93,8 @@ def test_static(name, form, types, per_channel, tmp_path):
         optimize_model=False,
     )
     # The file that ONNX Runtime saves after its own optimisations must run too.
-    [theirs] = peer_outputs(path, inputs, tmp_path / "saved.onnx").values()
+    signed = types[0] == S8 and form == QuantFormat.QOperator
+    [theirs] = peer_outputs(path, inputs, tmp_path / "saved.onnx", signed).values()
     model = onnx.load(path)
     [scale] = [w for w in model.graph.initializer if w.name == model.graph.node[-1].input[1]]
     for file, flags in [(path, []), (path, ["--no-fuse"]), (tmp_path / "saved.onnx", [])]:
@@ -122,7 +124,9 @@ def error(outputs, truth):
 
 
 @pytest.mark.parametrize(
-    ("name", "size"), [("minilm", (1, 128)), ("minilm", (8, 40)), ("lstm-tagger", (4, 20))], ids=str
+    ("name", "size"),
+    [("minilm", (1, 128)), ("minilm", (8, 64)), ("minilm", (2, 512)), ("lstm-tagger", (4, 20))],
+    ids=str,
 )
 def test_a_deep_model_is_as_near_to_float32_as_in_onnx_runtime(name, size, tmp_path):
     inputs, real, path = zoo.make_inputs(name, size), zoo.model_path(name), tmp_path / "model.onnx"

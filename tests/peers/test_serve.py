@@ -110,8 +110,9 @@ def test_metadata_and_control(client: triton.InferenceServerClient) -> None:
     assert client.is_server_live() and client.is_server_ready()
     assert client.get_server_metadata()["name"] == "troupe"
     assert client.get_model_metadata("resnet18", "3")["inputs"][0]["shape"] == [-1, 3, -1, -1]
+    # To Triton, a model whose input has only the batch axis is not a batched one.
     assert client.get_model_config("embed")["output"] == [
-        {"name": "embedding", "data_type": "TYPE_FP32", "dims": [384]}
+        {"name": "embedding", "data_type": "TYPE_FP32", "dims": [-1, 384]}
     ]
     client.unload_model("uint8")
     assert not client.is_model_ready("uint8")
