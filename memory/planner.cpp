@@ -105,19 +105,22 @@ Placement place(const Schedule& schedule, std::span<const Buffer> buffers,
   return placement;
 }
 
-/// Largest first is usually best. Where it is not, the buffers that ended on top go first instead.
+/// Largest first is usually best. Where it is not, the buffers that ended on top go first instead,
+/// and failing that the same is tried from the order in which they are made.
 Placement best_placement(const Schedule& schedule, std::span<const Buffer> buffers, size_t goal) {
-  std::vector<uint32_t> order(buffers.size());
-  std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_sort(order, std::greater{}, [&](uint32_t i) { return buffers[i].bytes; });
-  Placement latest = place(schedule, buffers, order);
-  Placement best = latest;
-  constexpr int attempts = 6;
-  for (int attempt = 0; attempt < attempts && best.bytes > goal + goal / 50; ++attempt) {
-    std::ranges::stable_partition(
-        order, [&](uint32_t i) { return latest.offsets[i] + buffers[i].bytes == latest.bytes; });
-    latest = place(schedule, buffers, order);
-    if (latest.bytes < best.bytes) best = latest;
+  constexpr int attempts = 7;
+  Placement best{.bytes = SIZE_MAX};
+  for (const bool by_size : {true, false}) {
+    std::vector<uint32_t> order(buffers.size());
+    std::iota(order.begin(), order.end(), 0);
+    if (by_size)
+      std::ranges::stable_sort(order, std::greater{}, [&](uint32_t i) { return buffers[i].bytes; });
+    for (int attempt = 0; attempt < attempts && best.bytes > goal + goal / 50; ++attempt) {
+      const Placement latest = place(schedule, buffers, order);
+      if (latest.bytes < best.bytes) best = latest;
+      std::ranges::stable_partition(
+          order, [&](uint32_t i) { return latest.offsets[i] + buffers[i].bytes == latest.bytes; });
+    }
   }
   return best;
 }

@@ -103,10 +103,12 @@ void multiply(const Block& block) {
 
 using Kernels = std::array<void (*)(const Block&), block_rows>;
 
+// NOLINTBEGIN(modernize-avoid-c-style-cast): it takes the enum argument for a cast.
 template <DType Type, int64_t Vectors>
 constexpr Kernels by_rows{&multiply<Type, 1, Vectors>, &multiply<Type, 2, Vectors>,
                           &multiply<Type, 3, Vectors>, &multiply<Type, 4, Vectors>,
                           &multiply<Type, 5, Vectors>, &multiply<Type, 6, Vectors>};
+// NOLINTEND(modernize-avoid-c-style-cast)
 
 const Kernels& kernels_for(DType type, int64_t vectors) {
   static constexpr auto wide = []<int64_t... V>(std::integer_sequence<int64_t, V...>) {

@@ -44,8 +44,7 @@ def test_outputs_match_and_the_arena_is_tight(name, size):
     path, inputs = zoo.model_path(name), zoo.make_inputs(name, size)
     gap = cli.difference(cli.run(path, inputs), peer_outputs(path, inputs))
     assert gap <= zoo.tolerance(name)
-    # The bound is for one branch at a time, and an LSTM's two directions run side by side.
-    plan = cli.report("plan", path, inputs, *(["--sequential"] if name == "lstm-tagger" else []))
+    plan = cli.report("plan", path, inputs)
     assert plan["arena_bytes"] <= 1.1 * plan["lower_bound_bytes"]
 
 
