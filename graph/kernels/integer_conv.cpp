@@ -1,5 +1,6 @@
 // Each group's weights are packed as panels a few vectors wide, in which a 32-bit lane holds four
-// consecutive weights of one filter. Then come each filter's sum and its zero point.
+// consecutive weights of one filter. Then come each filter's sum and its zero point, and whether
+// any two neighbouring weights are large enough for their products to overflow 16 bits.
 //
 // Activations are made unsigned and weights signed, which is what VNNI multiplies, and zero points
 // are taken out afterwards: sum (a - za)(b - zb) = sum a b - za sum (b - zb) - zb sum a.
@@ -28,54 +29,70 @@ constexpr int64_t block_rows = 6;
 constexpr int64_t panel_vectors = registers / 8;
 constexpr int64_t panel = panel_vectors * lanes;
 
-// The four products in a lane are taken in one step, in two, or one by one.
+/// How the four products in a lane are taken.
+enum class Method : uint8_t {
+  vnni,
+  /// In pairs of bytes, whose sums have 16 bits. It is only for weights that cannot overflow them.
+  byte_pairs,
+  /// A part at a time, each widened first. Activations are split into their parts once for a tile.
+  widened,
+};
+
 #if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
 using Int16s = hn::Repartition<int16_t, Floats>;
-constexpr int plain_steps = 2;
-constexpr int vnni_steps = 1;
+constexpr int parts = 2;
+constexpr std::array methods{Method::vnni, Method::byte_pairs, Method::widened};
 
 bool has_vnni() {
   return HWY_TARGET == HWY_AVX3 ? __builtin_cpu_supports("avx512vnni") != 0
                                 : __builtin_cpu_supports("avxvnni") != 0;
 }
 
-template <int Steps, bool Signed>
-HWY_INLINE IntVec part_of(IntVec bytes, int step) {
-  if constexpr (Steps == 1) return bytes;
+template <bool Signed>
+HWY_INLINE IntVec part_of(IntVec bytes, int part) {
   const auto words =
       hn::BitCast(std::conditional_t<Signed, Int16s, hn::RebindToUnsigned<Int16s>>{}, bytes);
-  if (!Signed && step == 0) return bytes & hn::Set(Int32s{}, 0x00FF00FF);
-  return hn::BitCast(Int32s{}, hn::ShiftRight<8>(step == 0 ? hn::ShiftLeft<8>(words) : words));
+  return hn::BitCast(Int32s{}, hn::ShiftRight<8>(part == 0 ? hn::ShiftLeft<8>(words) : words));
 }
 
-template <int Steps>
+// Highway 1.0 has no names for the first two instructions. The third is written out too, as GCC
+// would otherwise put off the additions and run out of registers.
+template <Method M>
 HWY_INLINE IntVec add_products(IntVec sum, IntVec a, IntVec b) {
-  if constexpr (Steps == 2) {
-    IntVec unused = hn::Zero(Int32s{});
-    return hn::ReorderWidenMulAccumulate(Int32s{}, hn::BitCast(Int16s{}, a),
-                                         hn::BitCast(Int16s{}, b), sum, unused);
+  alignas(64) static constexpr std::array<int16_t, 32> ones = [] {
+    std::array<int16_t, 32> all{};
+    all.fill(1);
+    return all;
+  }();
+  IntVec product;
+  if constexpr (M == Method::vnni && HWY_TARGET == HWY_AVX3) {
+    asm("vpdpbusd %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
+  } else if constexpr (M == Method::vnni) {
+    asm("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sum.raw) : "x"(a.raw), "x"(b.raw));
+  } else if constexpr (M == Method::byte_pairs) {
+    asm("vpmaddubsw %3, %2, %1; vpmaddwd %4, %1, %1; vpaddd %1, %0, %0"
+        : "+v"(sum.raw), "=&v"(product.raw)
+        : "v"(a.raw), "v"(b.raw), "m"(ones));
+  } else {
+    asm("vpmaddwd %3, %2, %1; vpaddd %1, %0, %0"
+        : "+v"(sum.raw), "=&v"(product.raw)
+        : "v"(a.raw), "v"(b.raw));
   }
-  // Highway 1.0 has no name for this instruction.
-#if HWY_TARGET == HWY_AVX3
-  asm("vpdpbusd %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
-#else
-  asm("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sum.raw) : "x"(a.raw), "x"(b.raw));
-#endif
   return sum;
 }
 #else
-constexpr int plain_steps = 4;
-constexpr int vnni_steps = plain_steps;
+constexpr int parts = 4;
+constexpr std::array methods{Method::widened, Method::widened, Method::widened};
 
 bool has_vnni() { return false; }
 
-template <int Steps, bool Signed>
-HWY_INLINE IntVec part_of(IntVec bytes, int step) {
-  const IntVec part = hn::ShiftRight<24>(hn::ShiftLeftSame(bytes, 8 * step));
-  return Signed ? part : part & hn::Set(Int32s{}, 0xFF);
+template <bool Signed>
+HWY_INLINE IntVec part_of(IntVec bytes, int part) {
+  const IntVec number = hn::ShiftRight<24>(hn::ShiftLeftSame(bytes, 8 * part));
+  return Signed ? number : number & hn::Set(Int32s{}, 0xFF);
 }
 
-template <int Steps>
+template <Method M>
 HWY_INLINE IntVec add_products(IntVec sum, IntVec a, IntVec b) {
   return sum + a * b;
 }
@@ -94,33 +111,35 @@ struct Block {
   int64_t fetch_step;
 };
 
-template <int Steps, int64_t Rows, int64_t Vectors>
+template <Method M, int64_t Rows, int64_t Vectors>
 void multiply(const Block& block) {
+  constexpr int steps = M == Method::widened ? parts : 1;
   IntVec sums[Rows * Vectors];
 #pragma GCC unroll 24
   for (IntVec& sum : sums) sum = hn::Zero(Int32s{});
-  const uint8_t* a = block.a;
-  const int32_t* b = block.b;
-  int64_t fetch = block.fetch;
-  for (int64_t quad = 0; quad < block.quads; ++quad, a += 4, b += Vectors * lanes) {
-    prefetch<2>(block.b, fetch);
-    fetch += block.fetch_step;
-#pragma GCC unroll 2
-    for (int step = 0; step < Steps; ++step) {
+  const int64_t stride = block.a_stride;
+#pragma GCC unroll 4
+  for (int step = 0; step < steps; ++step) {
+    const uint8_t* a = block.a + step * (stride / steps);
+    const int32_t* b = block.b;
+    int64_t fetch = block.fetch;
+    for (int64_t quad = 0; quad < block.quads; ++quad, a += 4, b += Vectors * lanes) {
+      if (step == 0) prefetch<2>(block.b, std::exchange(fetch, fetch + block.fetch_step));
       IntVec weights[Vectors];
 #pragma GCC unroll 4
       for (int64_t v = 0; v < Vectors; ++v) {
-        weights[v] = part_of<Steps, true>(hn::LoadU(Int32s{}, b + v * lanes), step);
+        weights[v] = hn::LoadU(Int32s{}, b + v * lanes);
+        if (steps > 1) weights[v] = part_of<true>(weights[v], step);
         if (step == 0 && v * lanes % 16 == 0) prefetch<1>(b + v * lanes, 1024);
       }
 #pragma GCC unroll 8
       for (int64_t r = 0; r < Rows; ++r) {
         int32_t four = 0;
-        std::memcpy(&four, a + r * block.a_stride, sizeof(four));
-        const IntVec factor = part_of<Steps, false>(hn::Set(Int32s{}, four), step);
+        std::memcpy(&four, a + r * stride, sizeof(four));
+        const IntVec factor = hn::Set(Int32s{}, four);
 #pragma GCC unroll 4
         for (int64_t v = 0; v < Vectors; ++v) {
-          sums[r * Vectors + v] = add_products<Steps>(sums[r * Vectors + v], factor, weights[v]);
+          sums[r * Vectors + v] = add_products<M>(sums[r * Vectors + v], factor, weights[v]);
         }
       }
     }
@@ -130,14 +149,16 @@ void multiply(const Block& block) {
   for (int64_t i = 0; i < Rows * Vectors; ++i) hn::StoreU(sums[i], Int32s{}, out + i * lanes);
 }
 
-template <int Steps, int64_t... I>
+template <Method M, int64_t... I>
 constexpr auto make_kernels(std::integer_sequence<int64_t, I...> /*indices*/) {
-  return std::array{&multiply<Steps, I % block_rows + 1, I / block_rows + 1>...};
+  // NOLINTNEXTLINE(modernize-avoid-c-style-cast): it takes the enum argument for a cast.
+  return std::array{&multiply<M, I % block_rows + 1, I / block_rows + 1>...};
 }
 
-template <int Steps>
-constexpr auto kernels =
-    make_kernels<Steps>(std::make_integer_sequence<int64_t, block_rows * panel_vectors>{});
+/// By method, and then by vectors and rows.
+constexpr auto sizes = std::make_integer_sequence<int64_t, block_rows * panel_vectors>{};
+constexpr std::array kernels{make_kernels<methods[0]>(sizes), make_kernels<methods[1]>(sizes),
+                             make_kernels<methods[2]>(sizes)};
 
 /// Where the parts of a group's packed weights are.
 struct Packing {
@@ -147,7 +168,8 @@ struct Packing {
   Packing(int64_t k, int64_t n) : quads(ceil_div(k, 4)), width(round_up(n, lanes)) {}
   [[nodiscard]] int64_t sums() const { return quads * width; }
   [[nodiscard]] int64_t zeros() const { return sums() + width; }
-  [[nodiscard]] int64_t words() const { return zeros() + width; }
+  [[nodiscard]] int64_t overflows() const { return zeros() + width; }
+  [[nodiscard]] int64_t words() const { return overflows() + lanes; }
 };
 
 int64_t count_words(const IntegerFilters& w) {
@@ -174,6 +196,8 @@ void pack_filters(const IntegerFilters w, int32_t* packed) {
         const auto weight = static_cast<int8_t>(from[channel * w.depth_stride] ^ flip);
         bytes[(k & ~3) * width + (k & 3)] = weight;
         sum += weight - zero;
+        const int pair = k % 2 == 1 ? weight + bytes[(k & ~3) * width + (k & 2)] : 0;
+        if (std::abs(pair) * UINT8_MAX > INT16_MAX) group[packing.overflows()] = 1;
       }
     }
     group[packing.sums() + column] = static_cast<int32_t>(sum);
@@ -193,17 +217,22 @@ class Tile {
         k_(p_.geometry.taps() * channels_),
         first_channel_(group * (p_.geometry.out_channels / p_.groups)),
         packing_(k_, p_.geometry.out_channels / p_.groups),
-        weights_(p_.packed_weights + group * packing_.words()) {
+        weights_(p_.packed_weights + group * packing_.words()),
+        method_(choose_method()) {
     const auto pointwise = [](const Geometry::Axis& axis) {
       return axis.kernel == 1 && axis.stride == 1 && axis.in == axis.out;
     };
     const uint8_t* in = p_.in + group * channels_;
+    // Room for gathered rows, and then for their parts.
+    const int64_t row_bytes = round_up(k_, 64) | 64;
+    auto* const room =
+        reinterpret_cast<uint8_t*>(scratch.floats(tile.rows * row_bytes * (1 + parts) / 4));
     if (!p_.input.is_signed && k_ % 4 == 0 && std::ranges::all_of(p_.geometry.axes, pointwise)) {
       a_stride_ = p_.geometry.in_channels;
       a_ = in + tile.row * a_stride_;
     } else {
-      a_stride_ = round_up(k_, 64) | 64;
-      a_ = gather(in, reinterpret_cast<uint8_t*>(scratch.floats(tile.rows * a_stride_ / 4)));
+      a_stride_ = row_bytes;
+      a_ = gather(in, room);
     }
     const int32_t* zeros = weights_ + packing_.zeros() + tile.column;
     has_zeros_ = std::reduce(zeros, zeros + tile.columns, 0, std::bit_or<>()) != 0;
@@ -212,11 +241,11 @@ class Tile {
       for (int64_t i = 0; i < k_; ++i) sum += a_[row * a_stride_ + i];
       row_sums_[row] = static_cast<int32_t>(sum);
     }
+    if (method_ == Method::widened) split(room + tile.rows * row_bytes, row_bytes);
   }
 
   void run() const {
-    // NOLINTNEXTLINE(misc-redundant-expression): they are the same only where VNNI cannot be.
-    const auto& table = p_.allows_vnni && has_vnni() ? kernels<vnni_steps> : kernels<plain_steps>;
+    const auto& table = kernels[static_cast<size_t>(method_)];
     const int64_t blocks = ceil_div(tile_.rows, block_rows);
     HWY_ALIGN int32_t sums[block_rows * panel];
     for (int64_t column = tile_.column; column < tile_.column + tile_.columns; column += panel) {
@@ -244,6 +273,27 @@ class Tile {
   }
 
  private:
+  [[nodiscard]] Method choose_method() const {
+    if (p_.allows_vnni && has_vnni()) return Method::vnni;
+    return weights_[packing_.overflows()] == 0 ? methods[1] : Method::widened;
+  }
+
+  /// Rewrites each row as its parts, `part_bytes` apart.
+  void split(uint8_t* to, int64_t part_bytes) {
+    for (int64_t row = 0; row < tile_.rows; ++row) {
+      const auto* from = reinterpret_cast<const float*>(a_ + row * a_stride_);
+      for (int64_t quad = 0; quad < packing_.quads; quad += lanes) {
+        const IntVec bytes = hn::BitCast(Int32s{}, load(from + quad, packing_.quads - quad));
+        for (int part = 0; part < parts; ++part) {
+          auto* const words = reinterpret_cast<int32_t*>(to + (row * parts + part) * part_bytes);
+          hn::StoreU(part_of<false>(bytes, part), Int32s{}, words + quad);
+        }
+      }
+    }
+    a_ = to;
+    a_stride_ = parts * part_bytes;
+  }
+
   /// Writes each pixel's window as a row of unsigned bytes, with the zero point for padding.
   const uint8_t* gather(const uint8_t* in, uint8_t* rows) const {
     const Geometry g = p_.geometry;
@@ -325,6 +375,7 @@ class Tile {
   int64_t first_channel_;
   Packing packing_;
   const int32_t* weights_;
+  Method method_;
   const uint8_t* a_;
   int64_t a_stride_;
   bool has_zeros_;

@@ -2,6 +2,8 @@
 
 #include <span>
 
+#include "memory/check.hpp"
+
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "graph/kernels/vector_code.cpp"
 #include <hwy/foreach_target.h>
@@ -119,13 +121,42 @@ HWY_INLINE void run_block(Code code, const VectorCode::Input* inputs, float* out
   });
 }
 
-HWY_FLATTEN void run_code(Code code, const VectorCode::Input* inputs, float* out, int64_t count) {
+HWY_NOINLINE HWY_FLATTEN void run_code(Code code, const VectorCode::Input* inputs, float* out,
+                                       int64_t count) {
   int64_t at = 0;
   if constexpr (registers == 32) {
     for (; at + 8 * lanes <= count; at += 8 * lanes) run_block<8>(code, inputs, out, at, 0);
   }
   for (; at + 4 * lanes <= count; at += 4 * lanes) run_block<4>(code, inputs, out, at, 0);
   for (; at < count; at += lanes) run_block<1>(code, inputs, out, at, count - at);
+}
+
+/// A narrow row is too few vectors to hide the latency of a polynomial, so several are put end to
+/// end and run together.
+void run_rows(Code code, float* data, int64_t rows, int64_t columns, int64_t stride) {
+  constexpr int64_t room = 64 * lanes;
+  const int64_t width = ceil_div(columns, lanes) * lanes;
+  if (rows == 1 || width == 0 || width >= 4 * lanes) {
+    for (int64_t row = 0; row < rows; ++row, data += stride) {
+      const VectorCode::Input input{data, false};
+      run_code(code, &input, data, columns);
+    }
+    return;
+  }
+  HWY_ALIGN float block[room];
+  const VectorCode::Input input{block, false};
+  for (int64_t count = 0; rows > 0; rows -= count, data += count * stride) {
+    count = std::min(rows, room / width);
+    for (int64_t at = 0; at < columns; at += lanes) {
+      for (int64_t r = 0; r < count; ++r)
+        store(load(data + r * stride + at, columns - at), block + r * width + at);
+    }
+    run_code(code, &input, block, count * width);
+    for (int64_t at = 0; at < columns; at += lanes) {
+      for (int64_t r = 0; r < count; ++r)
+        store(load(block + r * width + at), data + r * stride + at, columns - at);
+    }
+  }
 }
 
 }  // namespace
@@ -136,6 +167,7 @@ HWY_AFTER_NAMESPACE();
 namespace troupe {
 
 HWY_EXPORT(run_code);
+HWY_EXPORT(run_rows);
 
 VectorCode::VectorCode(const Formula& formula) {
   const auto& terms = formula.terms;
@@ -178,10 +210,7 @@ void VectorCode::run(const Input* inputs, float* out, int64_t count) const {
 }
 
 void VectorCode::apply(float* data, int64_t rows, int64_t columns, int64_t stride) const {
-  for (int64_t row = 0; row < rows; ++row, data += stride) {
-    const Input input{data, false};
-    run(&input, data, columns);
-  }
+  HWY_DYNAMIC_DISPATCH(run_rows)(code_, data, rows, columns, stride);
 }
 
 }  // namespace troupe

@@ -27,10 +27,17 @@ Tensor random_bytes(DType dtype, const Shape& shape, unsigned seed) {
 TEST_CASE("integer products are exact, with and without VNNI", "[quantization]") {
   const DType a_type = GENERATE(DType::uint8, DType::int8);
   const DType b_type = GENERATE(DType::uint8, DType::int8);
+  // Two weights of 64 are the most that a 16-bit sum can take, and get a kernel of their own.
+  const int largest = GENERATE(64, 65, 128);
   for (const auto [m, n, k] : std::vector<std::array<int64_t, 3>>{
            {1, 1, 1}, {3, 5, 0}, {7, 17, 6}, {5, 130, 64}, {101, 48, 33}, {13, 64, 700}}) {
     const Tensor a = random_bytes(a_type, {m, k}, 1);
     const Tensor b = random_bytes(b_type, {k, n}, 2);
+    const int flip = b_type == DType::uint8 ? 0x80 : 0;
+    for (uint8_t& byte : std::span(b.data<uint8_t>(), b.bytes())) {
+      byte = static_cast<uint8_t>(
+          std::clamp<int>(static_cast<int8_t>(byte ^ flip), -largest, largest) ^ flip);
+    }
     const auto zeros = random_bytes(b_type, {n}, 3).to_vector<int32_t>();
     const auto as = a.to_vector<int32_t>();
     const auto bs = b.to_vector<int32_t>();
