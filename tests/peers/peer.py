@@ -43,6 +43,8 @@ def open_openvino(model: str, inputs: Arrays, threads: int) -> Session:
 
     core = openvino.Core()
     network = core.read_model(model)
+    # Compiling may give an output the name of another tensor.
+    names = [port.any_name for port in network.outputs]
     network.reshape({name: list(array.shape) for name, array in inputs.items()})
     settings = {
         "INFERENCE_NUM_THREADS": threads,
@@ -50,7 +52,7 @@ def open_openvino(model: str, inputs: Arrays, threads: int) -> Session:
         "PERFORMANCE_HINT": "LATENCY",
     }
     request = core.compile_model(network, "CPU", settings).create_infer_request()
-    outputs = {port.any_name: array for port, array in request.infer(inputs).items()}
+    outputs = dict(zip(names, request.infer(inputs).to_tuple(), strict=True))
     version = openvino.__version__.split("-")[0]
     return f"OpenVINO {version}", outputs, lambda: request.infer(share_outputs=True)
 
