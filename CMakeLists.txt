@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.26)
 project(Troupe VERSION 0.1.0 LANGUAGES CXX)
 
 option(TROUPE_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(TROUPE_PYTHON "Build the Python module" OFF)
 option(TROUPE_WERROR "Treat warnings as errors" OFF)
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
@@ -90,6 +91,13 @@ add_library(Troupe::troupe ALIAS troupe_api)
 target_include_directories(troupe_api INTERFACE apps/common/include)
 target_link_libraries(troupe_api INTERFACE troupe_actors troupe_models)
 
+if(TROUPE_PYTHON)
+  add_subdirectory(apps/python)
+endif()
+if(SKBUILD)
+  return()  # pip wants nothing else.
+endif()
+
 troupe_library(troupe_common apps/common PUBLIC Troupe::troupe CLI11::CLI11 Boost::json)
 
 # One binary for each other folder of apps/.
@@ -106,6 +114,10 @@ foreach(main ${mains})
   include(${folder}/extras.cmake OPTIONAL)
   add_dependencies(binaries ${name})
 endforeach()
+
+if(PROJECT_IS_TOP_LEVEL)
+  include(packaging/install.cmake)
+endif()
 
 if(TROUPE_TESTS)
   enable_testing()

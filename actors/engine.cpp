@@ -12,6 +12,7 @@ namespace troupe {
 Engine::Engine(const EngineOptions& options) : runtime_(Runtime::make(options)) {}
 
 Predictor Engine::compile(const Model& model) const {
+  runtime_->check_process();
   Graph graph = model.graph();
   normalize(graph);
   try {
@@ -19,6 +20,7 @@ Predictor Engine::compile(const Model& model) const {
     const std::shared_ptr<const CompiledModel> compiled(
         new CompiledModel(*runtime_, std::move(graph)),
         [runtime = runtime_.get()](const CompiledModel* old) {
+          if (runtime->is_inherited()) return;
           delete old;
           runtime->review();
         });
@@ -41,10 +43,14 @@ ObserverHandle Engine::observe(std::shared_ptr<Observer> observer) const {
 Recorder* Engine::recorder() const { return runtime_->recorder(); }
 
 void Engine::flush_trace() const {
+  runtime_->check_process();
   if (Recorder* own = recorder()) own->flush();
 }
 
-void Engine::wait() const { runtime_->wait_for_detached_runs(); }
+void Engine::wait() const {
+  runtime_->check_process();
+  runtime_->wait_for_detached_runs();
+}
 
 size_t Engine::threads() const { return runtime_->options().threads; }
 

@@ -103,6 +103,7 @@ const std::optional<std::string>& Predictor::row_mixer() const { return model_->
 
 Outputs Predictor::run(std::vector<Input> inputs, RunOptions options) const {
   try {
+    runtime_->check_process();
     AwaitedRun run(*runtime_, model_->company, model_->arrange(std::move(inputs)),
                    std::move(options));
     return {model_->outputs, run.wait(runtime_->pool())};
@@ -114,6 +115,7 @@ Outputs Predictor::run(std::vector<Input> inputs, RunOptions options) const {
 void Predictor::run_async(std::vector<Input> inputs, RunOptions options, Callback done) const {
   DetachedRun* run = nullptr;
   try {
+    runtime_->check_process();
     run =
         new DetachedRun(*runtime_, model_, model_->arrange(std::move(inputs)), std::move(options));
   } catch (...) {

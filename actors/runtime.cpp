@@ -1,5 +1,7 @@
 #include "actors/runtime.hpp"
 
+#include <pthread.h>
+
 #include <caf/actor_system_config.hpp>
 #include <caf/detail/thread_safe_actor_clock.hpp>
 #include <caf/scheduler/abstract_coordinator.hpp>
@@ -40,6 +42,13 @@ class Scheduler final : public caf::scheduler::abstract_coordinator {
   std::thread timer_;
 };
 
+/// How many forks lie between this process and the one that first made an engine.
+uint64_t forks() {
+  static uint64_t count = 0;
+  [[maybe_unused]] static const int registered = pthread_atfork(nullptr, nullptr, [] { ++count; });
+  return count;
+}
+
 struct Config final : caf::actor_system_config {
   explicit Config(size_t threads) {
     module_factories.emplace_back(
@@ -68,6 +77,7 @@ std::shared_ptr<Runtime> Runtime::make(EngineOptions options) {
   if (options.threads == 0) options.threads = std::min(usable_cores(), limits::threads);
   if (options.check_finite) options.fuse = false;
   return {new Runtime(options), [](Runtime* runtime) {
+            if (runtime->is_inherited()) return;
             // A callback may hold the last predictor, and a worker cannot join itself.
             if (runtime->pool().is_working_here()) {
               std::thread([runtime] { delete runtime; }).detach();
@@ -78,7 +88,8 @@ std::shared_ptr<Runtime> Runtime::make(EngineOptions options) {
 }
 
 Runtime::Runtime(const EngineOptions& options)
-    : options_(options),
+    : forks_before_(forks()),
+      options_(options),
       arena_(options.memory_budget.value_or(SIZE_MAX)),
       actors_(std::make_unique<Actors>(options.threads, arena_)) {
   if (options.check_finite) checking_ = observers_->add(make_finite_check());
@@ -88,6 +99,12 @@ Runtime::Runtime(const EngineOptions& options)
 }
 
 Runtime::~Runtime() { wait_for_detached_runs(); }
+
+bool Runtime::is_inherited() const { return forks() != forks_before_; }
+
+void Runtime::check_process() const {
+  if (is_inherited()) fail("the engine was made before this process forked; make a new one in it");
+}
 
 void Runtime::wait_for_detached_runs() {
   std::unique_lock lock(mutex_);

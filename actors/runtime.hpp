@@ -29,6 +29,11 @@ class Runtime {
   [[nodiscard]] Pool& pool() const;
   [[nodiscard]] caf::actor_system& system() const;
 
+  /// Whether this process is a fork of the one that made it, and so has none of its threads.
+  [[nodiscard]] bool is_inherited() const;
+  /// Throws if it is.
+  void check_process() const;
+
   // Messages to the arena actor.
   void admit(Run& run, Seat& from) const;
   void release(Run& run, Seat& from) const;
@@ -45,6 +50,7 @@ class Runtime {
   explicit Runtime(const EngineOptions& options);
   ~Runtime();
 
+  const uint64_t forks_before_;
   EngineOptions options_;
   Arena arena_;
   std::shared_ptr<ObserverList> observers_ = std::make_shared<ObserverList>();

@@ -6,6 +6,10 @@
 
 namespace troupe {
 
+Arena::Arena(size_t budget)
+    : budget_(budget),
+      outputs_(std::make_shared<OutputPool>(std::min(size_t{64} << 20, budget / 16))) {}
+
 MemoryStats Arena::stats() const {
   const std::scoped_lock lock(mutex_);
   return stats_;
@@ -74,6 +78,7 @@ void Arena::give_back(Pages slab, size_t beside) {
 }
 
 bool Arena::trim() {
+  outputs_->clear();
   const std::scoped_lock lock(mutex_);
   std::erase_if(idle_, [](const Idle& idle) { return idle.stale; });
   stats_.idle_bytes = 0;

@@ -7,6 +7,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "memory/output_pool.hpp"
 #include "memory/pages.hpp"
 #include "memory/tensor.hpp"
 
@@ -23,12 +24,13 @@ struct MemoryStats {
 /// waits: queueing is the arena actor's job. Thread-safe.
 class Arena {
  public:
-  explicit Arena(size_t budget) : budget_(budget) {}
+  explicit Arena(size_t budget);
 
   [[nodiscard]] MemoryStats stats() const;
   /// The most that one run could hold.
   [[nodiscard]] size_t room_for_one_run() const;
   [[nodiscard]] size_t budget() const { return budget_; }
+  [[nodiscard]] OutputPool& outputs() const { return *outputs_; }
 
   /// Counts a weight against the budget, once for each address. Throws if it does not fit.
   void add_weight(const Tensor& weight);
@@ -51,6 +53,7 @@ class Arena {
   void drop_idle(size_t keep_bytes);
 
   const size_t budget_;
+  const std::shared_ptr<OutputPool> outputs_;
   mutable std::mutex mutex_;
   MemoryStats stats_;
   std::vector<Idle> idle_;

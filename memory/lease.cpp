@@ -65,7 +65,7 @@ std::shared_ptr<std::byte> Lease::allocate_output(size_t bytes) {
     }
     output_bytes_ += bytes;
   }
-  return allocate_bytes(bytes);
+  return arena_.outputs().allocate(bytes);
 }
 
 Pages Lease::take(size_t bytes, size_t beside) {

@@ -22,6 +22,8 @@ constexpr int64_t block_rows = 6;
 constexpr int64_t max_depth = 512;
 // Up to this many rows wait on memory, which is fastest when it is read from start to end.
 constexpr int64_t few_rows = 4;
+// From this many rows on, 16-bit weights are widened once, rather than by each block of rows.
+constexpr int64_t many_rows = 48;
 
 /// A few rows times one slice of one panel.
 struct Block {
@@ -125,10 +127,22 @@ const float* panel_row(const Gemm& g, int64_t column, int64_t k) {
   return g.packed_b + column * g.k + k * round_up(std::min(panel, g.n - column), lanes);
 }
 
+template <DType Type>
+void widen(const float* narrow, int64_t depth, int64_t vectors, float* wide) {
+  for (int64_t k = 0; k < depth; ++k, narrow += panel / 2) {
+#pragma GCC unroll 4
+    for (int64_t v = 0; v < panel_vectors; ++v) {
+      if (v < vectors) store(load_packed<Type>(narrow, v), wide + (k * vectors + v) * lanes);
+    }
+  }
+}
+
 /// One slice of one panel, for all rows. Each block of rows fetches its share of `next`.
 void multiply_panel(const Gemm& g, int64_t column, int64_t k, int64_t depth, const float* next) {
   const int64_t columns = std::min(panel, g.n - column);
-  const Kernels& kernels = kernels_for(g.b_type, ceil_div(columns, lanes));
+  const int64_t vectors = ceil_div(columns, lanes);
+  const bool widened = g.b_type != DType::float32 && g.m >= many_rows;
+  const Kernels& kernels = kernels_for(widened ? DType::float32 : g.b_type, vectors);
   const int64_t row_bytes = panel * (g.b_type == DType::float32 ? 4 : 2);
   const int64_t blocks = ceil_div(g.m, block_rows);
   const int64_t short_rows = g.m / blocks;
@@ -140,6 +154,12 @@ void multiply_panel(const Gemm& g, int64_t column, int64_t k, int64_t depth, con
               .columns = columns,
               .first_slice = k == 0,
               .last_slice = k + depth == g.k};
+  HWY_ALIGN float wide[max_depth * panel];
+  if (widened) {
+    (g.b_type == DType::float16 ? widen<DType::float16> : widen<DType::bfloat16>)(block.b, depth,
+                                                                                  vectors, wide);
+    block.b = wide;
+  }
   block.next = next != nullptr ? next : block.b;
   if (next != nullptr) block.fetch_step = std::min<int64_t>(ceil_div(row_bytes, blocks), 128);
   for (int64_t row = 0, index = 0; index < blocks; ++index) {
@@ -209,6 +229,20 @@ void pack_panels(const Matrix& b, int64_t k, int64_t n, float* packed) {
   }
 }
 
+void multiply_vector(const float* a, const float* b, float* c, int64_t m, int64_t k) {
+  for (int64_t row = 0; row < m; ++row, a += k) {
+    Vec even = splat(0);
+    Vec odd = splat(0);
+    int64_t at = 0;
+    for (; at + 2 * lanes <= k; at += 2 * lanes) {
+      even = hn::MulAdd(load(a + at), load(b + at), even);
+      odd = hn::MulAdd(load(a + at + lanes), load(b + at + lanes), odd);
+    }
+    for (; at < k; at += lanes) even = hn::MulAdd(load(a + at, k - at), load(b + at, k - at), even);
+    c[row] = sum_of(even + odd);
+  }
+}
+
 std::pair<int64_t, int64_t> widths() { return {lanes, panel}; }
 
 }  // namespace
@@ -219,6 +253,7 @@ HWY_AFTER_NAMESPACE();
 namespace troupe {
 
 HWY_EXPORT(multiply_all);
+HWY_EXPORT(multiply_vector);
 HWY_EXPORT(pack_panels);
 HWY_EXPORT(widths);
 
@@ -275,6 +310,10 @@ GemmTiles::Tile GemmTiles::operator[](int64_t index) const {
   const int64_t i = index / column_parts_;
   const int64_t j = index % column_parts_;
   return {row(i), row(i + 1) - row(i), column(j), column(j + 1) - column(j)};
+}
+
+void gemv(const float* a, const float* b, float* c, int64_t m, int64_t k) {
+  HWY_DYNAMIC_DISPATCH(multiply_vector)(a, b, c, m, k);
 }
 
 void gemm(const Gemm& product) { HWY_DYNAMIC_DISPATCH(multiply_all)(product); }

@@ -71,6 +71,9 @@ class GemmTiles {
   int64_t column_parts_;
 };
 
+/// c = a b for a dense m by k `a` and a vector `b`, which needs no packing. On the calling thread.
+void gemv(const float* a, const float* b, float* c, int64_t m, int64_t k);
+
 /// On the calling thread.
 void gemm(const Gemm& product);
 void gemm(const Gemm& product, Workers& workers);

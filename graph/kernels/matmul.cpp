@@ -35,15 +35,21 @@ void matmul(const Tensor& a, const Tensor& b, const Tensor& out, Workers& worker
       const int64_t matrix = whole ? item : item / tiles.count();
       const auto tile = whole ? GemmTiles::Tile{0, m, 0, n} : tiles[item % tiles.count()];
       const auto at = walk.offsets_at(matrix);
+      const float* rows = a.data<float>() + (at[0] * m + tile.row) * k;
+      float* c = out.data<float>() + (matrix * m + tile.row) * n + tile.column;
+      if (n == 1) {
+        gemv(rows, b.data<float>() + at[1] * k, c, tile.rows, k);
+        continue;
+      }
       float* packed = scratch.floats(packed_size(k, tile.columns));
       pack_matrix({b.data<float>() + at[1] * k * n + tile.column, n}, k, tile.columns, packed);
       gemm({.m = tile.rows,
             .n = tile.columns,
             .k = k,
-            .a = a.data<float>() + (at[0] * m + tile.row) * k,
+            .a = rows,
             .a_stride = k,
             .packed_b = packed,
-            .c = out.data<float>() + (matrix * m + tile.row) * n + tile.column,
+            .c = c,
             .c_stride = n});
     }
   });

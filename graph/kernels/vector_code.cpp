@@ -29,103 +29,124 @@ HWY_INLINE Vec patch(Vec y, Mask in_range, Vec x, float (*exact)(float)) {
   return hn::IfThenElse(in_range, y, load(values.data()));
 }
 
-/// These are too rare to be worth a copy for each vector of each block.
-HWY_NOINLINE Vec transcendental(Primitive primitive, Vec x) {
+/// Applies a function that needs many registers to vectors in memory. A loop of independent
+/// vectors hides the latency of its polynomial.
+HWY_NOINLINE HWY_FLATTEN void transcendental(Primitive primitive, Vec* values, size_t count) {
   const Floats d;
-  const auto above = [&](float low) HWY_ATTR { return hn::And(x > splat(low), x < splat(1e38F)); };
-  const auto near = hn::Abs(x) < splat(1000);
+  const auto map = [&](const auto& function) HWY_ATTR {
+#pragma GCC unroll 2
+    for (size_t i = 0; i < count; ++i) values[i] = function(values[i]);
+  };
+  const auto above = [](Vec x, float low)
+                         HWY_ATTR { return hn::And(x > splat(low), x < splat(1e38F)); };
+  const auto near = [](Vec x) HWY_ATTR { return hn::Abs(x) < splat(1000); };
+#define TROUPE_MAP(result) map([&](Vec x) HWY_ATTR { return result; })
   switch (primitive) {
-    case Primitive::log: return patch(hn::Log(d, x), above(1e-37F), x, logf);
-    case Primitive::log1p: return patch(hn::Log1p(d, x), above(-0.5F), x, log1pf);
-    case Primitive::sin: return patch(hn::Sin(d, hn::IfThenElseZero(near, x)), near, x, sinf);
-    default: return patch(hn::Cos(d, hn::IfThenElseZero(near, x)), near, x, cosf);
+    case Primitive::exp: return TROUPE_MAP(exponential(x));
+    case Primitive::tanh: return TROUPE_MAP(hyperbolic_tangent(x));
+    case Primitive::erf: return TROUPE_MAP(error_function(x));
+    case Primitive::sigmoid: return TROUPE_MAP(sigmoid(x));
+    case Primitive::gelu: return TROUPE_MAP(gelu(x));
+    case Primitive::log: return TROUPE_MAP(patch(hn::Log(d, x), above(x, 1e-37F), x, logf));
+    case Primitive::log1p: return TROUPE_MAP(patch(hn::Log1p(d, x), above(x, -0.5F), x, log1pf));
+    case Primitive::sin:
+      return TROUPE_MAP(patch(hn::Sin(d, hn::IfThenElseZero(near(x), x)), near(x), x, sinf));
+    default: return TROUPE_MAP(patch(hn::Cos(d, hn::IfThenElseZero(near(x), x)), near(x), x, cosf));
   }
+#undef TROUPE_MAP
 }
 
 /// Runs the code on `Width` vectors from element `at`. With a width of 1, only `n` lanes exist.
+/// The accumulator takes most of the registers, and operands are read from memory as they are used.
 template <size_t Width>
-HWY_INLINE void run_block(Code code, const VectorCode::Input* inputs, float* out, int64_t at,
-                          int64_t n) {
+void run_block(Code code, const VectorCode::Input* inputs, float* out, int64_t at, int64_t n) {
   std::array<std::array<Vec, Width>, Formula::max_terms> saved;
+  std::array<Vec, Width> spilled;
   std::array<Vec, Width> acc;
-  std::array<Vec, Width> operand;
   const auto each = [](const auto& step) HWY_ATTR {
     [&]<size_t... I>(std::index_sequence<I...>)
         HWY_ATTR { (step(I), ...); }(std::make_index_sequence<Width>{});
   };
-  const auto map = [&](const auto& function) HWY_ATTR {
-    each([&](size_t i) HWY_ATTR { acc[i] = function(acc[i], operand[i]); });
-  };
-  const auto fill = [&](float x)
-                        HWY_ATTR { each([&](size_t i) HWY_ATTR { operand[i] = splat(x); }); };
   const auto offset = [&](size_t i) { return at + static_cast<int64_t>(i) * lanes; };
   // The processor's own prefetcher loses its way between instructions, and stops at each page.
-  const auto fetch_ahead = [&](const float* stream, size_t i) HWY_ATTR {
-    if (Width != 1 && i * lanes % 16 == 0) prefetch<1>(stream + offset(i), 1024);
+  const auto fetch_ahead = [&](const float* stream) HWY_ATTR {
+    each([&](size_t i) HWY_ATTR {
+      if (Width != 1 && i * lanes % 16 == 0) prefetch<1>(stream + offset(i), 1024);
+    });
   };
   if constexpr (Width != 1) n = lanes;
 
-  each([&](size_t i) HWY_ATTR { acc[i] = splat(0); });
-  for (const auto& step : code) {
-    if (step.source == Source::constant) {
-      fill(step.constant);
-    } else if (step.source == Source::accumulator) {
-      each([&](size_t i) HWY_ATTR { operand[i] = acc[i]; });
-    } else if (step.source == Source::saved) {
-      each([&](size_t i) HWY_ATTR { operand[i] = saved[step.index][i]; });
-    } else if (const auto& input = inputs[step.index]; input.repeated) {
-      fill(*input.data);
-    } else {
-      each([&](size_t i) HWY_ATTR {
-        operand[i] = load(input.data + offset(i), n);
-        fetch_ahead(input.data, i);
-      });
-    }
+  const auto execute = [&](const VectorCode::Instruction& step, const auto& operand) HWY_ATTR {
     const bool bound = step.source == Source::constant && !std::isnan(step.constant);
-#define TROUPE_MAP(result) \
-  map([]([[maybe_unused]] Vec a, [[maybe_unused]] Vec b) HWY_ATTR { return result; })
+#define TROUPE_MAP(result)                     \
+  each([&](size_t i) HWY_ATTR {                \
+    [[maybe_unused]] const Vec a = acc[i];     \
+    [[maybe_unused]] const Vec b = operand(i); \
+    acc[i] = result;                           \
+  })
     switch (step.primitive) {
-      case Primitive::add: TROUPE_MAP(a + b); break;
-      case Primitive::multiply: TROUPE_MAP(a * b); break;
-      case Primitive::subtract: step.reversed ? TROUPE_MAP(b - a) : TROUPE_MAP(a - b); break;
-      case Primitive::divide: step.reversed ? TROUPE_MAP(b / a) : TROUPE_MAP(a / b); break;
-      case Primitive::min: bound ? TROUPE_MAP(at_most(a, b)) : TROUPE_MAP(smaller(a, b)); break;
-      case Primitive::max: bound ? TROUPE_MAP(at_least(a, b)) : TROUPE_MAP(larger(a, b)); break;
-      case Primitive::negate: TROUPE_MAP(hn::Neg(a)); break;
-      case Primitive::abs: TROUPE_MAP(hn::Abs(a)); break;
-      case Primitive::sqrt: TROUPE_MAP(hn::Sqrt(a)); break;
-      case Primitive::exp: TROUPE_MAP(exponential(a)); break;
-      case Primitive::tanh: TROUPE_MAP(hyperbolic_tangent(a)); break;
-      case Primitive::erf: TROUPE_MAP(error_function(a)); break;
-      case Primitive::sigmoid: TROUPE_MAP(sigmoid(a)); break;
-      case Primitive::gelu: TROUPE_MAP(gelu(a)); break;
-      case Primitive::log:
-      case Primitive::log1p:
-      case Primitive::sin:
-      case Primitive::cos:
-        map([&](Vec a, Vec) HWY_ATTR { return transcendental(step.primitive, a); });
-        break;
-      case Primitive::floor: TROUPE_MAP(hn::Floor(a)); break;
-      case Primitive::ceil: TROUPE_MAP(hn::Ceil(a)); break;
-      case Primitive::round: TROUPE_MAP(hn::Round(a)); break;
-      default: TROUPE_MAP(b);
+      case Primitive::input: return TROUPE_MAP(b);
+      case Primitive::add: return TROUPE_MAP(a + b);
+      case Primitive::multiply: return TROUPE_MAP(a * b);
+      case Primitive::subtract: return step.reversed ? TROUPE_MAP(b - a) : TROUPE_MAP(a - b);
+      case Primitive::divide: return step.reversed ? TROUPE_MAP(b / a) : TROUPE_MAP(a / b);
+      case Primitive::min: return bound ? TROUPE_MAP(at_most(a, b)) : TROUPE_MAP(smaller(a, b));
+      default: return bound ? TROUPE_MAP(at_least(a, b)) : TROUPE_MAP(larger(a, b));
     }
 #undef TROUPE_MAP
+  };
+  const auto map = [&](const auto& function)
+                       HWY_ATTR { each([&](size_t i) HWY_ATTR { acc[i] = function(acc[i]); }); };
+  const auto spill = [&]() HWY_ATTR { each([&](size_t i) HWY_ATTR { spilled[i] = acc[i]; }); };
+
+  each([&](size_t i) HWY_ATTR { acc[i] = splat(0); });
+  for (const auto& step : code) {
+    if (step.primitive <= Primitive::max) {
+      const float* from = &step.constant;
+      bool repeated = step.source == Source::constant;
+      if (step.source == Source::input) {
+        repeated = inputs[step.index].repeated;
+        from = inputs[step.index].data + (repeated ? 0 : at);
+        if (!repeated) fetch_ahead(inputs[step.index].data);
+      } else if (step.source == Source::saved) {
+        from = reinterpret_cast<const float*>(saved[step.index].data());
+      } else if (step.source == Source::accumulator) {
+        spill();
+        from = reinterpret_cast<const float*>(spilled.data());
+      }
+      if (repeated) {
+        execute(step, [all = splat(*from)](size_t) HWY_ATTR { return all; });
+      } else {
+        execute(step, [&](size_t i) HWY_ATTR { return load(from + i * lanes, n); });
+      }
+    } else {
+      switch (step.primitive) {
+        case Primitive::negate: map([](Vec a) HWY_ATTR { return hn::Neg(a); }); break;
+        case Primitive::abs: map([](Vec a) HWY_ATTR { return hn::Abs(a); }); break;
+        case Primitive::sqrt: map([](Vec a) HWY_ATTR { return hn::Sqrt(a); }); break;
+        case Primitive::floor: map([](Vec a) HWY_ATTR { return hn::Floor(a); }); break;
+        case Primitive::ceil: map([](Vec a) HWY_ATTR { return hn::Ceil(a); }); break;
+        case Primitive::round: map([](Vec a) HWY_ATTR { return hn::Round(a); }); break;
+        default:
+          spill();
+          transcendental(step.primitive, spilled.data(), Width);
+          each([&](size_t i) HWY_ATTR { acc[i] = spilled[i]; });
+      }
+    }
     if (step.save >= 0) {
       each([&](size_t i) HWY_ATTR { saved[static_cast<uint8_t>(step.save)][i] = acc[i]; });
     }
   }
-  each([&](size_t i) HWY_ATTR {
-    store(acc[i], out + offset(i), n);
-    fetch_ahead(out, i);
-  });
+  each([&](size_t i) HWY_ATTR { store(acc[i], out + offset(i), n); });
+  fetch_ahead(out);
 }
 
 HWY_NOINLINE HWY_FLATTEN void run_code(Code code, const VectorCode::Input* inputs, float* out,
                                        int64_t count) {
+  constexpr int64_t widest = registers == 32 ? 16 : 12;
   int64_t at = 0;
-  if constexpr (registers == 32) {
-    for (; at + 8 * lanes <= count; at += 8 * lanes) run_block<8>(code, inputs, out, at, 0);
+  for (; at + widest * lanes <= count; at += widest * lanes) {
+    run_block<widest>(code, inputs, out, at, 0);
   }
   for (; at + 4 * lanes <= count; at += 4 * lanes) run_block<4>(code, inputs, out, at, 0);
   for (; at < count; at += lanes) run_block<1>(code, inputs, out, at, count - at);
@@ -134,7 +155,7 @@ HWY_NOINLINE HWY_FLATTEN void run_code(Code code, const VectorCode::Input* input
 /// A narrow row is too few vectors to hide the latency of a polynomial, so several are put end to
 /// end and run together.
 void run_rows(Code code, float* data, int64_t rows, int64_t columns, int64_t stride) {
-  constexpr int64_t room = 64 * lanes;
+  constexpr int64_t room = 48 * lanes;
   const int64_t width = ceil_div(columns, lanes) * lanes;
   if (rows == 1 || width == 0 || width >= 4 * lanes) {
     for (int64_t row = 0; row < rows; ++row, data += stride) {

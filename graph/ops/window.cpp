@@ -197,7 +197,7 @@ ConvProblem PackedConv::problem(const Invocation& call) const {
 
 void PackedConv::run(const Invocation& call) const { method_->run(problem(call), call.workers); }
 
-Pool::Pool(AttributeReader& attributes, Pooling pooling)
+WindowPool::WindowPool(AttributeReader& attributes, Pooling pooling)
     : window_(attributes),
       kernel_(read_sizes(attributes, "kernel_shape", 1)),
       round_up_(attributes.flag("ceil_mode")),
@@ -210,7 +210,7 @@ Pool::Pool(AttributeReader& attributes, Pooling pooling)
   }
 }
 
-void Pool::infer(Inference& in) const {
+void WindowPool::infer(Inference& in) const {
   in.require_float32(0);
   const Dims kernel(kernel_.begin(), kernel_.end());
   const Dims dims = window_.output(in.dims(0), kernel, round_up_);
@@ -220,7 +220,7 @@ void Pool::infer(Inference& in) const {
   in.keep_rows_unless([](size_t, size_t rows) { return rows > 1; });
 }
 
-void Pool::run(const Invocation& call) const {
+void WindowPool::run(const Invocation& call) const {
   const Tensor& x = call.in(0);
   Geometry geometry = window_.geometry(x.shape(), kernel_, call.out().shape());
   if (x.layout() == Layout::plain) {
@@ -234,8 +234,8 @@ void Pool::run(const Invocation& call) const {
 std::vector<OpSpec> window_ops() {
   return {
       spec<Conv>("Conv", 2, 3),
-      spec<Pool>("MaxPool", 1, 1, 1, Pooling::max),
-      spec<Pool>("AveragePool", 1, 1, 1, Pooling::average),
+      spec<WindowPool>("MaxPool", 1, 1, 1, Pooling::max),
+      spec<WindowPool>("AveragePool", 1, 1, 1, Pooling::average),
   };
 }
 

@@ -77,9 +77,9 @@ class PackedConv final : public Weighted {
 };
 
 /// Keeps its input's layout, and is fastest on channels-last tensors.
-class Pool final : public Operator {
+class WindowPool final : public Operator {
  public:
-  Pool(AttributeReader& attributes, Pooling pooling);
+  WindowPool(AttributeReader& attributes, Pooling pooling);
   void infer(Inference& in) const override;
   void run(const Invocation& call) const override;
 

@@ -67,7 +67,7 @@ class Chooser {
   [[nodiscard]] Layout layout_for(const Node& node) const {
     const Dims* dims = editor_.dims(node.outputs[0]);
     if (dims == nullptr || node.op->traits().dynamic) return Layout::plain;
-    if (node.as<PackedConv>() != nullptr || node.as<Pool>() != nullptr)
+    if (node.as<PackedConv>() != nullptr || node.as<WindowPool>() != nullptr)
       return Layout::channels_last;
     if (node.type == "IntegerConv") return Layout::channels_last;
     if (node.op->traits().keeps_layout) return editor_.type(node.input(0)).layout;

@@ -33,7 +33,7 @@ class Bitmap {
   }
 
   /// `window` must lie inside the bitmap.
-  [[nodiscard]] Bitmap part(const Window& window) const {
+  [[nodiscard]] Bitmap part(const Cutout& window) const {
     Bitmap result = *this;
     result.extent_ = window.extent;
     result.first_ += window.top * stride_ + window.left;

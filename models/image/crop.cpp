@@ -9,7 +9,7 @@ namespace troupe {
 namespace {
 
 /// Rounds a box as Pillow does, with halves to even, and keeps at least one pixel of the image.
-Window window_of(std::span<const float> box, Extent image) {
+Cutout window_of(std::span<const float> box, Extent image) {
   const auto edge = [](float at, int64_t least, int64_t most) {
     if (std::isnan(at)) fail("a box has a coordinate that is not a number");
     return static_cast<int64_t>(
@@ -43,9 +43,9 @@ std::vector<Source> group_by_image(const Ints& rows, int64_t images) {
 
 /// A string tensor with room for a PPM file of each window. Crops can far outweigh their sources,
 /// so they are encoded in place, in memory that counts against the run.
-Tensor allocate_files(const std::vector<Window>& windows, Allocator& memory) {
+Tensor allocate_files(const std::vector<Cutout>& windows, Allocator& memory) {
   Ints offsets{0};
-  for (const Window& window : windows) {
+  for (const Cutout& window : windows) {
     offsets.push_back(checked_add(offsets.back(), static_cast<int64_t>(ppm_bytes(window.extent))));
   }
   const auto block =
@@ -79,7 +79,7 @@ void Crop::run(const Invocation& call) const {
   const Ints rows = call.in(2).to_vector<int64_t>();
   const std::vector<Source> sources = group_by_image(rows, images.count());
 
-  std::vector<Window> windows(rows.size());
+  std::vector<Cutout> windows(rows.size());
   for (const Source& source : sources) {
     with_image(images, source.row, [&](const EncodedImage& image) {
       for (const size_t box : source.boxes) {

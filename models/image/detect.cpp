@@ -112,7 +112,7 @@ std::vector<Detection> read_yolo(const Tensor& raw, int64_t row, const DetectOpt
 }
 
 /// Maps a box from the canvas to the image that was placed on it.
-Box to_original(Box box, const Window& resized, Extent image, bool clamp) {
+Box to_original(Box box, const Cutout& resized, Extent image, bool clamp) {
   const auto map = [&](float& at, int64_t offset, int64_t length, int64_t original) {
     const auto end = static_cast<float>(original);
     at = (at - static_cast<float>(offset)) * (end / static_cast<float>(length));

@@ -18,7 +18,7 @@ struct Extent {
 };
 
 /// A rectangle of pixels.
-struct Window {
+struct Cutout {
   int64_t top = 0;
   int64_t left = 0;
   Extent extent;

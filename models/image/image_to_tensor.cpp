@@ -34,7 +34,7 @@ Levels levels_of(const ImageSettings& settings, size_t channel) {
 }
 
 /// The part of the canvas that the image covers.
-Window covered(const Placement& placement) {
+Cutout covered(const Placement& placement) {
   const auto& [resized, canvas] = placement;
   return {std::max<int64_t>(resized.top, 0),
           std::max<int64_t>(resized.left, 0),
@@ -47,8 +47,8 @@ Window covered(const Placement& placement) {
 void write_pixels(const ImageSettings& settings, const EncodedImage& file,
                   const Placement& placement, Extent padded, float* out, Allocator& memory) {
   const auto& [resized, canvas] = placement;
-  const Window target = covered(placement);
-  const Window source{target.top - resized.top, target.left - resized.left, target.extent};
+  const Cutout target = covered(placement);
+  const Cutout source{target.top - resized.top, target.left - resized.left, target.extent};
   Bitmap image = file.decode(memory);
   if (settings.grey) make_grey(image);
   image = resize(image, resized.extent, source, settings.resample, memory);

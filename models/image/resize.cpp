@@ -167,7 +167,7 @@ Bitmap pick_nearest(const Bitmap& in, const Axis& down, const Axis& across, Allo
 
 }  // namespace
 
-Bitmap resize(const Bitmap& image, Extent extent, const Window& window, Resample resample,
+Bitmap resize(const Bitmap& image, Extent extent, const Cutout& window, Resample resample,
               Allocator& memory) {
   if (extent == image.extent()) return image.part(window);
   const Axis down{image.height(), extent.height, window.top, window.extent.height};

@@ -11,7 +11,7 @@ enum class Resample : uint8_t { nearest, lanczos, bilinear, bicubic, box, hammin
 
 /// The `window` of `image` resized to `extent`, equal in every byte to Pillow's result. Only the
 /// window is computed. The result may share pixels with `image`.
-Bitmap resize(const Bitmap& image, Extent extent, const Window& window, Resample resample,
+Bitmap resize(const Bitmap& image, Extent extent, const Cutout& window, Resample resample,
               Allocator& memory);
 
 }  // namespace troupe

@@ -15,7 +15,7 @@ namespace troupe {
 /// Where an image lands in the tensor: it is resized, and laid on a canvas that crops or pads it.
 struct Placement {
   /// In the canvas's coordinates, so a crop makes `top` or `left` negative.
-  Window resized;
+  Cutout resized;
   Extent canvas;
 };
 

@@ -17,7 +17,7 @@ TEST_CASE("weights that fit in 16 bits stay so, and give the same bits", "[produ
   hwy::GetChosenTarget().Update(hwy::SupportedTargets());
   using Sizes = std::array<int64_t, 3>;
   for (const DType dtype : {DType::bfloat16, DType::float16, DType::float32}) {
-    for (const auto [m, k, n] : {Sizes{1, 7, 64}, {13, 1100, 128}, {5, 33, 531}}) {
+    for (const auto [m, k, n] : {Sizes{1, 7, 64}, {13, 1100, 128}, {5, 33, 531}, {50, 600, 531}}) {
       CAPTURE(target, dtype, m, k, n);
       const Tensor a = random_tensor({m, k});
       const Tensor b = random_tensor({k, n}, 2).as(dtype).as(DType::float32);

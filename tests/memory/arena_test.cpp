@@ -20,6 +20,19 @@ TEST_CASE("a larger slab replaces idle ones, and idle ones go after two trims", 
   CHECK(arena.stats().idle_bytes == 0);
 }
 
+TEST_CASE("a dropped output is reused, and a held one outlives its arena", "[arena]") {
+  std::shared_ptr<std::byte> held;
+  {
+    const Arena arena(SIZE_MAX);
+    held = arena.outputs().allocate(mebibyte);
+    *held = std::byte{1};
+    const std::byte* dropped = arena.outputs().allocate(mebibyte).get();
+    CHECK(dropped != held.get());
+    CHECK(arena.outputs().allocate(mebibyte - 64).get() == dropped);
+  }
+  CHECK(*held == std::byte{1});
+}
+
 TEST_CASE("a lease reuses its freed blocks, and tells starving from never fitting", "[arena]") {
   Arena arena(4 * mebibyte);
   Lease neighbour(arena);
