@@ -3,6 +3,7 @@ project(Troupe VERSION 0.1.0 LANGUAGES CXX)
 
 option(TROUPE_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(TROUPE_PYTHON "Build the Python module" OFF)
+option(TROUPE_FUZZ "Link troupe-fuzz with libFuzzer" OFF)
 option(TROUPE_WERROR "Treat warnings as errors" OFF)
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)

@@ -2,6 +2,7 @@
 
 #include "actors/actor.hpp"
 #include "actors/frame.hpp"
+#include "actors/logger_guard.hpp"
 
 namespace troupe {
 namespace {
@@ -44,6 +45,7 @@ struct Company::Member {
 };
 
 Company::Company(caf::actor_system& system, const Program& program) : program_(program) {
+  const LoggerGuard guard;
   members_.reserve(program.steps.size());
   for (const Step& step : program.steps) {
     Member& member = members_.emplace_back();

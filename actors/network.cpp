@@ -18,6 +18,7 @@
 #include <condition_variable>
 
 #include "actors/actor.hpp"
+#include "actors/logger_guard.hpp"
 #include "actors/wire.hpp"
 
 namespace troupe {
@@ -60,6 +61,7 @@ bool is_loopback(const std::string& host) {
 class Network {
  public:
   explicit Network(const TlsOptions& tls) : config_(tls), system(config_) {
+    const LoggerGuard guard;
     // CAF reads the files for each connection, on a thread where a fault would end the process.
     try {
       if (is_secure()) caf::openssl::session(system).init();
@@ -113,6 +115,7 @@ class Network {
 };
 
 void stop(caf::actor_system& system, const caf::actor& actor) {
+  const LoggerGuard guard;
   const caf::scoped_actor self(system, true);
   self->send_exit(actor, caf::exit_reason::kill);
   self->wait_for(actor);
@@ -246,7 +249,9 @@ class ConnectedCall final : public RemoteCall {
   ConnectedCall(const RemoteCall& call, std::shared_ptr<Network> network)
       : RemoteCall(call),
         network_(std::move(network)),
-        link_(network_->system.spawn<Link, caf::hidden>(address, network_->middleman())) {}
+        link_(network_->system.spawn<Link, caf::hidden>(address, network_->middleman())) {
+    const LoggerGuard guard;
+  }
   ConnectedCall(const ConnectedCall&) = delete;
   ConnectedCall& operator=(const ConnectedCall&) = delete;
   ~ConnectedCall() override { stop(network_->system, link_); }
@@ -364,16 +369,18 @@ struct RankServer::State {
 RankServer::RankServer(Predictor predictor, uint64_t identity, const Address& address,
                        const TlsOptions& tls) {
   check_reach(address, tls);
+  const LoggerGuard guard;
   state_ = std::make_unique<State>(std::move(predictor), identity, tls);
   Network& network = state_->network;
-  state_->actor =
-      network.system.spawn<caf::hidden>([state = state_.get()](caf::event_based_actor* self) {
-        return caf::behavior{[=](const wire::Request& request) {
-                               state->answer(request,
-                                             caf::actor_cast<caf::actor>(self->current_sender()));
-                             },
-                             [](Ping ping) { return ping; }};
-      });
+  // The state is an argument, as CAF dereferences a null pointer for a function that has none.
+  const auto serve = [](caf::event_based_actor* self, State* state) {
+    return caf::behavior{[=](const wire::Request& request) {
+                           state->answer(request,
+                                         caf::actor_cast<caf::actor>(self->current_sender()));
+                         },
+                         [](Ping ping) { return ping; }};
+  };
+  state_->actor = network.system.spawn<caf::hidden>(serve, state_.get());
   const char* host = address.host.c_str();
   const auto port =
       network.is_secure()

@@ -10,6 +10,7 @@
 #include "actors/arena_actor.hpp"
 #include "actors/cpu.hpp"
 #include "actors/finite_check.hpp"
+#include "actors/logger_guard.hpp"
 #include "memory/check.hpp"
 
 namespace troupe {
@@ -76,6 +77,7 @@ std::shared_ptr<Runtime> Runtime::make(EngineOptions options) {
     fail("an engine may have at most {} threads", limits::threads);
   if (options.threads == 0) options.threads = std::min(usable_cores(), limits::threads);
   if (options.check_finite) options.fuse = false;
+  const LoggerGuard guard;
   return {new Runtime(options), [](Runtime* runtime) {
             if (runtime->is_inherited()) return;
             // A callback may hold the last predictor, and a worker cannot join itself.

@@ -9,13 +9,14 @@ namespace troupe {
 namespace {
 
 spdlog::logger& logger() {
-  static const auto instance = [] {
+  // It is never destroyed, as an engine in a static variable may outlast it.
+  static const auto* const instance = new std::shared_ptr([] {
     if (auto own = spdlog::get("troupe")) return own;
     auto made = spdlog::stderr_logger_mt("troupe");
     made->set_level(spdlog::level::warn);
     return made;
-  }();
-  return *instance;
+  }());
+  return **instance;
 }
 
 }  // namespace

@@ -187,9 +187,8 @@ std::string list_ports(const std::vector<Port>& ports, const Describe& fields_of
 
 }  // namespace
 
-Call decode_inference(Exchange& exchange, const ServedModel& model) {
-  unpack(exchange);
-  const auto [text, binary] = split_body(exchange.request);
+Call decode_inference(const Request& request, const ServedModel& model) {
+  const auto [text, binary] = split_body(request);
   std::vector<std::string_view> lists;
   const json::object body = parse_object(text, &lists);
   const json::object& parameters = object_in(body, "parameters");

@@ -6,7 +6,8 @@
 
 namespace troupe::serve {
 
-Call decode_inference(Exchange& exchange, const ServedModel& model);
+/// The body must have been decompressed.
+Call decode_inference(const Request& request, const ServedModel& model);
 
 std::string server_metadata();
 std::string model_metadata(const ServedModel& model, std::span<const Repository::Entry> index);

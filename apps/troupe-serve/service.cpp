@@ -259,8 +259,13 @@ void Service::infer(const Visit& visit) {
   const auto inference = std::make_shared<Inference>(
       visit.exchange, repository_.find(visit.model, visit.version), *coders_);
   if (!inference->admit()) return;
-  if (!is_heavy(visit.exchange->request)) return inference->start(decode_inference);
-  coders_->post([inference] { inference->start(decode_inference); });
+  const auto start = [inference] {
+    inference->start([](Exchange& exchange, const ServedModel& model) {
+      unpack(exchange);
+      return decode_inference(exchange.request, model);
+    });
+  };
+  is_heavy(visit.exchange->request) ? coders_->post(start) : start();
 }
 
 template <const Task& Kind>

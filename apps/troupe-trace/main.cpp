@@ -1,31 +1,9 @@
 #include <CLI/CLI.hpp>
-#include <cstdio>
 
 #include "apps/common/engine_flags.hpp"
-#include "apps/common/files.hpp"
 #include "apps/troupe-trace/commands.hpp"
 
 namespace troupe::trace {
-
-void Report::finish() {
-  if (!path_.empty()) return replace_file(path_, {text_});
-  if (std::fwrite(text_.data(), 1, text_.size(), stdout) != text_.size() ||
-      std::fflush(stdout) != 0) {
-    fail("cannot write the result: {}", std::generic_category().message(errno));
-  }
-  text_.clear();
-}
-
-std::unique_ptr<const Trace> open_trace(const std::string& path, std::optional<uint64_t> run) {
-  auto trace = std::make_unique<Trace>(path);
-  if (trace->cut)
-    fmt::print(stderr, "{} was cut short, or is still being written; reading up to the cut\n",
-               path);
-  if (trace->dropped != 0) fmt::print(stderr, "{} lacks {} dropped events\n", path, trace->dropped);
-  if (run) trace->keep_only(*run);
-  return trace;
-}
-
 namespace {
 
 constexpr int failed = 1;

@@ -224,5 +224,13 @@ TEST_CASE("the memory limit is read from either version of cgroups", "[predictor
   CHECK(cgroup_memory(root.path()) == 4096U);
 }
 
+TEST_CASE("an engine may be made, used and destroyed on different threads", "[predictor]") {
+  std::optional<Engine> engine(std::in_place);
+  const Model model = model_of("(float[n] x) => (float[n] y) { y = Neg(x) }");
+  CHECK(identical(engine->compile(model).run({floats({1})})[0], floats({-1})));
+  std::thread([&] { engine.reset(); }).join();
+  CHECK_FALSE(engine);
+}
+
 }  // namespace
 }  // namespace troupe::test
