@@ -56,7 +56,8 @@ def test_ports_read_as_in_onnx_runtime() -> None:
 
 
 @pytest.mark.parametrize(
-    "dtype", "float32 float64 float16 bool int8 int16 int32 int64 uint8 uint16 uint32 uint64".split()
+    "dtype",
+    "float32 float64 float16 bool int8 int16 int32 int64 uint8 uint16 uint32 uint64".split(),
 )
 def test_arrays_of_any_order_keep_their_elements(dtype: str) -> None:
     session = echo({"float32": "float", "float64": "double"}.get(dtype, dtype) + "[m,n]")
