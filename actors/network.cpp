@@ -21,6 +21,10 @@
 #include "actors/logger_guard.hpp"
 #include "actors/wire.hpp"
 
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/lsan_interface.h>
+#endif
+
 namespace troupe {
 namespace {
 
@@ -64,6 +68,9 @@ class Network {
     const LoggerGuard guard;
     // CAF reads the files for each connection, on a thread where a fault would end the process.
     try {
+#ifdef __SANITIZE_ADDRESS__
+      const __lsan::ScopedDisabler expected;  // CAF drops its SSL_CTX when it rejects a file.
+#endif
       if (is_secure()) caf::openssl::session(system).init();
     } catch (const std::exception& error) {
       fail("TLS with {}, {} and {}: {}", tls.certificate, tls.key, tls.authority, error.what());

@@ -28,7 +28,7 @@ foreach(source ${benchmarks})
   cmake_path(GET source STEM name)
   string(REPLACE "_" "-" name troupe-${name})
   add_executable(${name} EXCLUDE_FROM_ALL ${source})
-  target_link_libraries(${name} PRIVATE troupe_common)
+  target_link_libraries(${name} PRIVATE troupe_common hwy::hwy)
   add_dependencies(benchmarks ${name})
 endforeach()
 

@@ -44,6 +44,7 @@ void optimize(Graph& graph, bool fuse) {
     fuse_elementwise(graph);
     fuse_activations(graph);
     fuse_quantization(graph);
+    gather_early(graph);
   }
   choose_layouts(graph);
   pack_weights(graph);

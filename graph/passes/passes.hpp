@@ -39,6 +39,7 @@ void fuse_elementwise(Graph& graph);
 /// The last part of an epilogue, which waits for elementwise chains to become single nodes.
 void fuse_activations(Graph& graph);
 void fuse_quantization(Graph& graph);
+void gather_early(Graph& graph);
 
 void choose_layouts(Graph& graph);
 void pack_weights(Graph& graph);

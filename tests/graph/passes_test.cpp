@@ -77,6 +77,30 @@ TEST_CASE("transformer patterns fuse and keep their meaning", "[passes]") {
   }
 }
 
+TEST_CASE("only the position that a Gather reads is computed", "[passes]") {
+  const std::string block = R"(
+      h = MatMul(x, w1)  n = LayerNormalization<axis = @>(h, b1)  f = MatMul(n, w2)  t = Tanh(f)
+      g = MatMul(t, w3)  s = Add(g, n)  m = Mul(s, s)  first = Constant<value = int64 {0}>() )";
+  const Tensor x = random_tensor({3, 50, 8});
+  for (const auto& [norm_axis, ending, narrows] :
+       std::vector<std::tuple<std::string, std::string, bool>>{
+           {"2", "y = Gather<axis = 1>(m, first)", true},
+           {"-1", "y = Gather<axis = -2>(m, open)", true},
+           {"-1", "y = Gather<axis = 0>(m, i2)", true},
+           {"1", "y = Gather<axis = 1>(m, i2)", false},
+           {"-1", "y = Gather<axis = 2>(m, i2)", false},
+           {"-1", "y = Gather<axis = 1>(m, heads)", false},
+           {"-1", "p = Gather<axis = 1>(m, i2)  y = Add(p, m)", false}}) {
+    CAPTURE(norm_axis, ending);
+    const std::string nodes =
+        std::string(block).replace(block.find('@'), 1, norm_axis).append(ending);
+    const Model model = model_of("(float[b,n,8] x) => (float[] y) {" + nodes + "}", weights());
+    const Predictor fused = Engine().compile(model);
+    CHECK(difference(fused.run({x})[0], Engine({.fuse = false}).compile(model).run({x})[0]) < 1e-5);
+    CHECK((fused.plan({x}).arena_bytes < x.bytes()) == narrows);
+  }
+}
+
 TEST_CASE("convolutions absorb what follows, and change layout only at the ends", "[passes]") {
   const std::string conv = "h = Conv<pads = [1, 1, 1, 1]>(x, k, b1)";
   for (const Case& given : std::vector<Case>{

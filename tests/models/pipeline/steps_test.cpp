@@ -195,7 +195,7 @@ outputs: s)";
   const std::string outer =
       "inputs:\n  text: string[batch]\nsteps:\n  s: {ensemble: [inner.yaml, inner.yaml], in: "
       "text}\noutputs: s";
-  const Model model = pipeline(GENERATE_COPY(steps, outer));
+  const Model model = pipeline(GENERATE(false, true) ? outer : steps);
   CHECK(run(model, {"text=a b a", "text=", "text=?", "text=b"}) == "s=[2, 2, 1, 2]");
   CHECK(error_of([&] { run(model, {"text=a", "text=a a a a a", "text=a b"}); }).row() == 1);
 }
