@@ -20,6 +20,7 @@ from pathlib import Path
 
 import cli
 import numpy as np
+import roofline
 import zoo
 
 NEWEST_PYTHON = zoo.CACHE / "newest" / "bin" / "python"
@@ -165,13 +166,22 @@ def main() -> None:
         if not set(theirs) <= set(titles):
             titles = list(theirs)
             peers = "".join(f" {title} ms | ratio |" for title in titles)
-            print(f"\n| Work | Threads | Troupe ms |{peers}\n|---|{'--:|' * (2 + 2 * len(titles))}")
+            print(f"\n| Work | Threads | Troupe ms | Of peak |{peers}")
+            print(f"|---|{'--:|' * (3 + 2 * len(titles))}")
+        work = roofline.count_work(
+            zoo.model_path(case.model), zoo.make_inputs(case.model, case.size)
+        )
         for flags, ms in zip(case.variants, ours, strict=True):
             cells = "".join(
                 f" {theirs[title]:.4g} | {theirs[title] / ms:.2f} |" if title in theirs else " | |"
                 for title in titles
             )
-            print(f"| {case.title(flags)} | {case.threads} | {ms:.4g} |{cells}", flush=True)
+            own = f"{case.threads} | {ms:.4g} | {work.share(ms, case.threads)}"
+            print(f"| {case.title(flags)} | {own} |{cells}", flush=True)
+    for threads in sorted({case.threads for case in chosen}):
+        print(
+            "Peaks on {} thread(s): {} GFLOP/s, {} GB/s".format(threads, *roofline.peaks(threads))
+        )
 
 
 if __name__ == "__main__":
