@@ -37,6 +37,15 @@ HWY_INLINE bool cast_run(const From* in, To* out, int64_t n) {
     for (int64_t i = 0; i < n; ++i) outside |= std::abs(in[i]) < 2e9F ? 0 : 1;
     if (outside != 0) return false;
   }
+  // Before AVX-512, only 32-bit integers convert in vectors.
+  if constexpr (std::is_same_v<From, int64_t> && std::is_floating_point_v<To>) {
+    uint64_t high_bits = 0;
+    for (int64_t i = 0; i < n; ++i) {
+      high_bits |= (static_cast<uint64_t>(in[i]) + 0x80000000U) >> 32U;
+      out[i] = static_cast<To>(static_cast<int32_t>(in[i]));
+    }
+    if (high_bits == 0) return true;
+  }
   for (int64_t i = 0; i < n; ++i) {
     if constexpr (std::is_same_v<From, Flag> || std::is_same_v<To, Flag>) {
       out[i] = static_cast<To>(in[i] != From{});

@@ -123,14 +123,19 @@ HWY_INLINE Vec exponential(Vec x) {
 }
 
 HWY_INLINE Vec sigmoid(Vec x) {
-  const Vec e = bounded_exp(hn::Neg(hn::Abs(x)));
-  return hn::IfThenElse(x < splat(0), e, splat(1)) / (e + splat(1));
+  // At the upper bound the scale is infinite, and the result is 0.
+  const auto [scale, r, slope] = split_exp(at_most(at_least(hn::Neg(x), splat(-87)), splat(89)));
+  return splat(1) / hn::MulAdd(scale, hn::MulAdd(slope, r, splat(1)), splat(1));
 }
 
+/// A ratio of polynomials, within 4e-7 of the result.
 HWY_INLINE Vec hyperbolic_tangent(Vec x) {
-  const auto [scale, r, slope] = split_exp(at_most(hn::Abs(x + x), splat(20)));
-  const Vec less_one = hn::MulAdd(scale * r, slope, scale - splat(1));
-  return hn::CopySignToAbs(less_one / (less_one + splat(2)), x);
+  x = at_most(at_least(x, splat(-9)), splat(9));
+  const Vec u = x * x;
+  const Vec ratio =
+      x * polynomial(u, 1.3962083e-08F, 2.10437629e-05F, 0.00352193881F, 0.134032145F, 1.0F) /
+      polynomial(u, 8.02389536e-07F, 0.000332875701F, 0.025977226F, 0.467365384F, 1.0F);
+  return at_most(at_least(ratio, splat(-1)), splat(1));
 }
 
 /// Past this many standard deviations, the normal distribution's tail counts as 0.

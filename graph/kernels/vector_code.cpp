@@ -34,8 +34,14 @@ HWY_INLINE Vec patch(Vec y, Mask in_range, Vec x, float (*exact)(float)) {
 HWY_NOINLINE HWY_FLATTEN void transcendental(Primitive primitive, Vec* values, size_t count) {
   const Floats d;
   const auto map = [&](const auto& function) HWY_ATTR {
-#pragma GCC unroll 2
-    for (size_t i = 0; i < count; ++i) values[i] = function(values[i]);
+    size_t i = 0;
+    for (; i + 4 <= count; i += 4) {
+      const std::array results{function(values[i]), function(values[i + 1]),
+                               function(values[i + 2]), function(values[i + 3])};
+#pragma GCC unroll 4
+      for (size_t j = 0; j < 4; ++j) values[i + j] = results[j];
+    }
+    for (; i < count; ++i) values[i] = function(values[i]);
   };
   const auto above = [](Vec x, float low)
                          HWY_ATTR { return hn::And(x > splat(low), x < splat(1e38F)); };
@@ -149,6 +155,7 @@ HWY_NOINLINE HWY_FLATTEN void run_code(Code code, const VectorCode::Input* input
     run_block<widest>(code, inputs, out, at, 0);
   }
   for (; at + 4 * lanes <= count; at += 4 * lanes) run_block<4>(code, inputs, out, at, 0);
+  for (; at + 2 * lanes <= count; at += 2 * lanes) run_block<2>(code, inputs, out, at, 0);
   for (; at < count; at += lanes) run_block<1>(code, inputs, out, at, count - at);
 }
 

@@ -50,11 +50,16 @@ void for_elements(const Invocation& call, int64_t axis, const Visit& visit) {
         std::array{at[0], walk.stride(0, 0), step, data.shape()[picked]};
     const int64_t* index = indices.data() + first;
     const Visit own = visit;
-    for (int64_t i = 0; i < n; ++i) {
-      const int64_t place = from_front(index[i], size);
-      if (place < 0 || place >= size) indices.check(picked);
+    int64_t i = 0;
+    for (; i < n; ++i) {
+      int64_t place = index[i];
+      if (static_cast<uint64_t>(place) >= static_cast<uint64_t>(size)) [[unlikely]] {
+        if (place >= 0 || place < -size) break;
+        place += size;
+      }
       own(first + i, start + i * along + place * across);
     }
+    if (i != n) indices.check(picked);
   };
   call.workers.for_ranges(walk.count(), 1,
                           [&](auto first, auto last, auto&) { walk.for_runs(first, last, run); });

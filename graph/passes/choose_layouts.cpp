@@ -1,6 +1,6 @@
 // Flatten(Pool(Relu(Conv(x))))   =>   Flatten(to plain(Pool(Relu(Conv(to channels last(x))))))
 //
-// Convolution and pooling want channels last. Operators that do not mind keep what they are given,
+// Convolution wants channels last. Operators that do not mind keep what they are given,
 // so a network changes layout once on the way in and once on the way out.
 #include <map>
 
@@ -67,10 +67,10 @@ class Chooser {
   [[nodiscard]] Layout layout_for(const Node& node) const {
     const Dims* dims = editor_.dims(node.outputs[0]);
     if (dims == nullptr || node.op->traits().dynamic) return Layout::plain;
-    if (node.as<PackedConv>() != nullptr || node.as<WindowPool>() != nullptr)
+    if (node.as<PackedConv>() != nullptr || node.type == "IntegerConv")
       return Layout::channels_last;
-    if (node.type == "IntegerConv") return Layout::channels_last;
-    if (node.op->traits().keeps_layout) return editor_.type(node.input(0)).layout;
+    if (node.op->traits().keeps_layout || node.as<WindowPool>() != nullptr)
+      return editor_.type(node.input(0)).layout;
     if (requantizes(node)) {
       const auto is_single = [&](ValueId value) {
         return value == no_value ||

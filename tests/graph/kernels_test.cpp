@@ -2,6 +2,7 @@
 
 #include <catch2/catch.hpp>
 #include <cmath>
+#include <random>
 
 #include "memory/check.hpp"
 #include "tests/support.hpp"
@@ -149,6 +150,27 @@ TEST_CASE_METHOD(EachTarget, "fused attention equals its parts", "[kernels]") {
         random_tensor({1, 2, keys, 19}, 3), mask, random_tensor({100, keys}, 5)};
     CHECK(nodes_run(Engine().compile(model), inputs) == "Attention");
     CHECK(difference(run(model, inputs), Engine({.fuse = false}).compile(model).run(inputs)[0]) <
+          1e-6);
+  }
+}
+
+TEST_CASE("pooling is the same in either layout", "[kernels]") {
+  std::mt19937 random(1);
+  const auto upto = [&](unsigned most) { return 1 + static_cast<int64_t>(random() % most); };
+  const Initializers identity{{"w", Tensor::of<float>({2, 2, 1, 1}, {1, 0, 0, 1})}};
+  for (int round = 0; round < 60; ++round) {
+    const int64_t kernel = upto(5);
+    const std::array kinds{"MaxPool<", "MaxPool<dilations = [1, 2], ", "AveragePool<",
+                           "AveragePool<count_include_pad = 1, "};
+    const auto pool = fmt::format(
+        "y = {}kernel_shape = [2, {}], strides = [{}, {}], pads = [1, {}, 0, {}], ceil_mode = {}>",
+        kinds.at(random() % 4), kernel, upto(2), upto(round % 4 == 0 ? 20 : 3), upto(5) % kernel,
+        upto(5) % kernel, random() % 2);
+    const Tensor x = random_tensor({2, 2, 1 + upto(4), 8 + upto(40)});
+    CAPTURE(pool, describe(x));
+    const std::string ports = "(float[n,2,h,v] x) => (float[] y) {";
+    CHECK(difference(run(model_of(ports + pool + "(x) }"), {x}),
+                     run(model_of(ports + "c = Conv(x, w) " + pool + "(c) }", identity), {x})) <
           1e-6);
   }
 }
