@@ -84,6 +84,11 @@ void Pool::stop() {
   }
   wakeup_.notify_all();
   for (std::thread& thread : std::exchange(threads_, {})) thread.join();
+  for (Seat& seat = seats_.front();;) {
+    const Job job = seat.next_.function != nullptr ? std::exchange(seat.next_, {}) : pop();
+    if (job.function == nullptr) return;
+    job.function(job.subject, seat);
+  }
 }
 
 void Pool::push(Job job, std::chrono::nanoseconds delay) {

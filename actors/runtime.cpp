@@ -31,8 +31,10 @@ class Scheduler final : public caf::scheduler::abstract_coordinator {
   }
 
   void stop() override {
-    clock_.cancel_dispatch_loop();
-    timer_.join();
+    if (timer_.joinable()) {
+      clock_.cancel_dispatch_loop();
+      timer_.join();
+    }
     pool.stop();
   }
 
@@ -65,6 +67,10 @@ struct Runtime::Actors {
         system(config),
         pool(static_cast<Scheduler&>(system.scheduler()).pool),
         arena_actor(spawn_arena_actor(system, arena, pool)) {}
+  Actors(const Actors&) = delete;
+  Actors& operator=(const Actors&) = delete;
+  // The threads go first, so that the actors, CAF's own among them, all end on this one.
+  ~Actors() { system.scheduler().stop(); }
 
   Config config;
   caf::actor_system system;
@@ -136,3 +142,11 @@ void Runtime::detached_run_ended() {
 }
 
 }  // namespace troupe
+
+#ifdef __SANITIZE_THREAD__
+// These follow the last release of a count that is kept within a prebuilt library, where nothing
+// can be annotated: of an actor in CAF, and of an exception in libstdc++.
+extern "C" const char* __tsan_default_suppressions() {
+  return "race:data_dtor\nrace:block_dtor\nrace:exception_ptr::_M_release\n";
+}
+#endif

@@ -33,4 +33,9 @@ foreach(source ${benchmarks})
 endforeach()
 
 include(Catch)
-catch_discover_tests(troupe-tests)
+if(CMAKE_CXX_FLAGS MATCHES "sanitize=thread")
+  # CAF's network modules are prebuilt, so ThreadSanitizer takes their every message for a race.
+  catch_discover_tests(troupe-tests TEST_SPEC "~[ranks]~[.]")
+else()
+  catch_discover_tests(troupe-tests)
+endif()

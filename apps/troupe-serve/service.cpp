@@ -80,13 +80,13 @@ Service::Service(Server& server, Engine engine, ServiceOptions options)
 
 void Service::run() {
   bool useless = false;
-  loader_->post([&] {
+  loader_->post([&, url = server_.url()] {
     const size_t count = repository_.load_all(stopping_);
     if (stopping_) return;
     useless = count == 0 && !options_.allow_control;
     if (useless) return server_.stop();
     loaded_ = true;
-    fmt::print("Serving {} model{} at {}\n", count, count == 1 ? "" : "s", server_.url());
+    fmt::print("Serving {} model{} at {}\n", count, count == 1 ? "" : "s", url);
     static_cast<void>(std::fflush(stdout));
   });
   server_.run(*this);
