@@ -299,7 +299,13 @@ class Batcher::Queue : public std::enable_shared_from_this<Queue> {
     std::vector<Part> parts{{first, 0, first->rows}};
     int64_t rows = first->rows;
     int64_t most = first->divisible ? capacity(*first) : 0;
-    for (size_t seen = 0; next != waiting_.end() && rows < most && seen < lookahead; ++seen) {
+    // One lane that took the whole queue would keep all of it waiting while the others had little.
+    size_t in_hand = waiting_.size() + 1;
+    for (const auto& batch : running_) in_hand += batch->parts.size();
+    const size_t share = ceil_div(in_hand, options_.lanes);
+    for (size_t seen = 0;
+         next != waiting_.end() && rows < most && parts.size() < share && seen < lookahead;
+         ++seen) {
       const Pending& other = **next;
       if (other.rows_taken != 0 || rows + other.rows > std::min(most, capacity(other)) ||
           !can_merge(*first, other)) {
