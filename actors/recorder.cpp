@@ -126,8 +126,7 @@ class Recording : public Recorder {
 class Stream final : public Recording<Stream> {
  public:
   explicit Stream(const TraceOptions& options)
-      : Recording(options), file_(options.path, stores_values()) {
-    file_.append(trace::header());
+      : Recording(options), file_(trace::start(options.path, stores_values())) {
     writer_.emplace(limits::trace_lag, [this] {
       const size_t before = written_;
       drain_or_log(false);

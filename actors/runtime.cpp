@@ -144,9 +144,10 @@ void Runtime::detached_run_ended() {
 }  // namespace troupe
 
 #ifdef __SANITIZE_THREAD__
-// These follow the last release of a count that is kept within a prebuilt library, where nothing
-// can be annotated: of an actor in CAF, and of an exception in libstdc++.
+// These follow atomics within prebuilt libraries, where nothing can be annotated: the reference
+// counts of CAF's actors and of libstdc++'s exceptions and their texts, and oneDNN's statics.
 extern "C" const char* __tsan_default_suppressions() {
-  return "race:data_dtor\nrace:block_dtor\nrace:exception_ptr::_M_release\n";
+  return "race:data_dtor\nrace:block_dtor\nrace:exception_ptr::_M_release\nrace:_Rep::_M_dispose\n"
+         "race:libdnnl.so\n";
 }
 #endif

@@ -1,7 +1,6 @@
 #include "actors/trace_file.hpp"
 
 #include <fcntl.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include <fstream>
@@ -30,14 +29,17 @@ void check_replaceable(const fs::path& path) {
   if (start != magic) fail("{} is not a trace, so it was not overwritten", path.string());
 }
 
-File::File(fs::path path, bool secret)
+File::File(fs::path path, bool secret, std::string_view first)
     : path_(std::move(path)),
       descriptor_(
-          open(path_.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, secret ? 0600 : 0666)) {
+          open(path_.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, secret ? 0600 : 0666)) {
   if (descriptor_ < 0) cannot_write(path_, errno);
-  // A file that was already there has kept its mode.
-  std::error_code ignored;
-  if (secret && fs::is_regular_file(path_, ignored)) fchmod(descriptor_, 0600);
+  try {
+    append(first);
+  } catch (...) {
+    close(descriptor_);
+    throw;
+  }
 }
 
 File::~File() { close(descriptor_); }
@@ -55,15 +57,23 @@ void replace(const fs::path& path, std::string_view bytes, bool secret) {
   const fs::path target = fs::weakly_canonical(path, error);
   if (error) cannot_write(path, error.value());
   if (fs::exists(target, error) && !fs::is_regular_file(target, error))
-    fail("cannot keep a ring in {}: it is not a regular file", path.string());
+    fail("cannot write the trace {}: it is not a regular file", path.string());
   const fs::path draft = target.string() + ".tmp" + std::to_string(getpid());
   try {
-    File(draft, secret).append(bytes);
+    fs::remove(draft, error);
+    static_cast<void>(File(draft, secret, bytes));
     if (rename(draft.c_str(), target.c_str()) != 0) cannot_write(path, errno);
   } catch (...) {
     fs::remove(draft, error);
     throw;
   }
+}
+
+File start(const fs::path& path, bool secret) {
+  std::error_code ignored;
+  if (fs::is_other(path, ignored)) return {path, secret, header()};  // A pipe or a device.
+  replace(path, header(), secret);
+  return {path, secret};
 }
 
 }  // namespace troupe::trace
