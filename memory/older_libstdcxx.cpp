@@ -12,6 +12,7 @@ namespace troupe {
 // GCC 13's <iostream> asks for this symbol in place of initialising the standard streams itself.
 void streams_are_initialised() __asm__("_ZSt21ios_base_library_initv");
 void streams_are_initialised() {}
+// NOLINTNEXTLINE(bugprone-throwing-static-initialization): as every <iostream> used to have.
 [[gnu::init_priority(101)]] const std::ios_base::Init streams;
 
 }  // namespace troupe

@@ -17,11 +17,11 @@ using namespace py::literals;
 
 /// Held by every call into the engine, and alone by `fork`, so that a child inherits no lock that
 /// a running thread had taken.
-std::shared_mutex* fork_gate = new std::shared_mutex;  // NOLINT(*-avoid-non-const-global-variables)
+std::shared_mutex fork_gate;
 
 auto without_gil(const auto& work) {
   const py::gil_scoped_release released;
-  const std::shared_lock gate(*fork_gate);
+  const std::shared_lock gate(fork_gate);
   return work();
 }
 
@@ -122,8 +122,8 @@ void translate(std::exception_ptr thrown) {  // NOLINT(performance-unnecessary-v
 PYBIND11_MODULE(_native, module) {  // NOLINT(misc-use-anonymous-namespace)
   module.attr("version") = TROUPE_VERSION;
   py::register_local_exception_translator(translate);
-  pthread_atfork([] { fork_gate->lock(); }, [] { fork_gate->unlock(); },
-                 [] { fork_gate = new std::shared_mutex; });
+  pthread_atfork([] { fork_gate.lock(); }, [] { fork_gate.unlock(); },
+                 [] { std::construct_at(&fork_gate); });
   module.def("set_log_level", set_log_level, "level"_a);
 
   py::class_<Port>(module, "NodeArg")

@@ -27,7 +27,7 @@ void replay(const Target& target) {
   // Seeds that are refused at the door would test nothing behind it.
   if (accepted * 10 < std::ssize(seeds) * 8)
     fail("only {} of {} seeds were accepted", accepted, seeds.size());
-  std::mt19937 random(1);
+  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed): the cases must repeat.
   size_t refused = 0;
   for (size_t i = 0; i < mutations; ++i)
     refused += target.accepts(mutated(seeds[random() % seeds.size()], random)) ? 0U : 1U;

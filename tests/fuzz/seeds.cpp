@@ -120,10 +120,9 @@ Seeds npy_seeds() {
 
 Seeds tokenizer_seeds() {
   return {"\f{\"do_lower_case\": true, \"model_max_length\": 9}\f"s + vocabulary,
-          "\f\f\f"
-          R"({"a": 0, "b": 1, "Ġ": 2, "ab": 3, "Ġab": 4, "<|endoftext|>": 5})"
-          "\f#version: 0.2\na b\nĠ ab\n\f"
-          R"({"pad_token": {"content": "a"}})",
+          "\f\f\f"s + R"({"a": 0, "b": 1, "Ġ": 2, "ab": 3, "Ġab": 4, "<|endoftext|>": 5})"
+                      "\f#version: 0.2\na b\nĠ ab\n\f"
+                      R"({"pad_token": {"content": "a"}})",
           R"({"added_tokens": [{"id": 1, "content": "</s>", "special": true, "lstrip": true}],
 "normalizer": {"type": "Sequence", "normalizers": [{"type": "NFKC"}, {"type": "Strip"},
   {"type": "Precompiled", "precompiled_charsmap": "DAAAAAAAAAABDQAAAAAAgGIA"},

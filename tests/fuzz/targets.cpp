@@ -115,6 +115,7 @@ void use_request(std::string_view bytes) {
                                 : task.decode(parse_object(request.body), model);
   const Outputs outputs = model.predictor().run(call.inputs);
   std::vector<Value> wanted;
+  wanted.reserve(call.outputs.size());
   for (const size_t output : call.outputs) wanted.push_back(outputs.value(output));
   Response response = call.encode(wanted);
   compress(request, response);

@@ -155,7 +155,7 @@ TEST_CASE_METHOD(EachTarget, "fused attention equals its parts", "[kernels]") {
 }
 
 TEST_CASE("pooling is the same in either layout", "[kernels]") {
-  std::mt19937 random(1);
+  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed): the cases must repeat.
   const auto upto = [&](unsigned most) { return 1 + static_cast<int64_t>(random() % most); };
   const Initializers identity{{"w", Tensor::of<float>({2, 2, 1, 1}, {1, 0, 0, 1})}};
   for (int round = 0; round < 60; ++round) {
@@ -168,10 +168,12 @@ TEST_CASE("pooling is the same in either layout", "[kernels]") {
         upto(5) % kernel, random() % 2);
     const Tensor x = random_tensor({2, 2, 1 + upto(4), 8 + upto(40)});
     CAPTURE(pool, describe(x));
-    const std::string ports = "(float[n,2,h,v] x) => (float[] y) {";
-    CHECK(difference(run(model_of(ports + pool + "(x) }"), {x}),
-                     run(model_of(ports + "c = Conv(x, w) " + pool + "(c) }", identity), {x})) <
-          1e-6);
+    const auto pooled = [&](const char* before) {
+      const auto graph =
+          fmt::format("(float[n,2,h,v] x) => (float[] y) {{ {} {}(c) }}", before, pool);
+      return run(model_of(graph, identity), {x});
+    };
+    CHECK(difference(pooled("c = Identity(x)"), pooled("c = Conv(x, w)")) < 1e-6);
   }
 }
 

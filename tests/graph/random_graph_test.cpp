@@ -23,8 +23,8 @@ std::string random_graph(std::mt19937& random) {
       "{0} = Conv<pads = [1, 1, 1, 1]>({1}, kernel, row)",
       "{0} = AveragePool<kernel_shape = [1, 3], pads = [0, 1, 0, 1]>({1})",
       "{0} = Transpose<perm = [0, 3, 2, 1]>({1})",
-      ("{0}f = Flatten({1})  {0}s = Shape({2})  {0}n = Neg({0}f)  "
-       "{0} = Reshape<allowzero = 1>({0}n, {0}s)"),
+      R"({0}f = Flatten({1})  {0}s = Shape({2})  {0}n = Neg({0}f)
+         {0} = Reshape<allowzero = 1>({0}n, {0}s))",
       "{0}m = ReduceMean<axes = [3]>({1})  {0} = Sub({2}, {0}m)",
       "{0}c = Concat<axis = 1>({1}, {2})  {0}a, {0} = Split<axis = 1>({0}c)",
       "{0}g = Greater({1}, {1})  {0} = Where({0}g, {3}, {2})",
@@ -35,10 +35,10 @@ std::string random_graph(std::mt19937& random) {
       "{0} = Einsum<equation = \"nchw,vw->nchv\">({1}, matrix)",
       "{0} = ConvTranspose<pads = [1, 1, 1, 1]>({1}, kernel)",
       "{0}z = Mul({3}, {3})  {0}t = Trilu({1})  {0} = Add({0}t, {0}z)",
-      "{0} = Loop(rounds, , {1}) <body = b (int64 i, bool c, float[] s) => (bool c, float[] r) {{"
-      " r = Sub({2}, s) }}>",
-      "{0} = If(flag) <then_branch = t () => (float[] r) {{ r = Add({1}, {2}) }},"
-      " else_branch = e () => (float[] r) {{ r = Identity({2}) }}>"};
+      R"({0} = Loop(rounds, , {1}) <body = b (int64 i, bool c, float[] s) => (bool c, float[] r) {{
+           r = Sub({2}, s) }}>)",
+      R"({0} = If(flag) <then_branch = t () => (float[] r) {{ r = Add({1}, {2}) }},
+                         else_branch = e () => (float[] r) {{ r = Identity({2}) }}>)"};
   const std::vector<std::string> small{"scalar", "row", "channel", "side"};
   std::vector<std::string> values{"x"};
   const auto recent = [&] {
