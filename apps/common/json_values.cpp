@@ -120,8 +120,9 @@ void append_lists(const Shape& shape, size_t axis, std::string& text, const Appe
 template <class T>
 void append_numbers(const Tensor& tensor, std::string& text) {
   const Tensor numbers = tensor.as(dtype_of<T>);
-  const T* next = numbers.data<T>();
-  append_lists(tensor.shape(), 0, text, [&] { append_number(*next++, text); });
+  // Files and callers may hold any byte in a bool.
+  const auto* next = numbers.data<std::conditional_t<std::is_same_v<T, bool>, uint8_t, T>>();
+  append_lists(tensor.shape(), 0, text, [&] { append_number(static_cast<T>(*next++), text); });
 }
 
 void append_tensor(const Tensor& tensor, bool files, std::string& text) {

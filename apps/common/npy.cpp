@@ -91,7 +91,9 @@ Tensor parse_npy(std::string_view bytes) {
   for (int64_t i = 0; description[0] == '>' && i < tensor.count(); ++i) {
     std::reverse(tensor.data() + i * size, tensor.data() + (i + 1) * size);
   }
-  return tensor;
+  // Any byte but zero is true, and becomes 1.
+  return dtype == DType::boolean ? Tensor(DType::uint8, shape, tensor.data(), nullptr).as(dtype)
+                                 : tensor;
 }
 
 void write_npy(const std::filesystem::path& path, const Tensor& tensor) {

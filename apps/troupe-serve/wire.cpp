@@ -67,6 +67,7 @@ RequestReader::RequestReader(Request& request) : parser_(std::make_unique<Parser
 RequestReader::~RequestReader() = default;
 
 size_t RequestReader::put(std::string_view bytes) {
+  if (bytes.empty()) return 0;  // Beast would do arithmetic on a null pointer.
   error_code error;
   const size_t used = parser_->put(boost::asio::buffer(bytes), error);
   // Beast sets no limit on the lines between chunks.

@@ -146,7 +146,7 @@ class When::Choice final : public Activation {
   }
 
   std::vector<Fork> choose(const Invocation& call) {
-    const auto condition = call.in(0).elements<const bool>();
+    const auto condition = call.in(0).to_vector<uint8_t>();
     check(call, std::ssize(condition));
     rows_.resize(2);
     for (int64_t row = 0; const bool chosen : condition) rows_[chosen ? 0 : 1].push_back(row++);

@@ -98,5 +98,13 @@ TEST_CASE(".npy files are read in any order and byte order", "[command]") {
   CHECK_THROWS_WITH(parse_npy(npy("{'descr': '|O'}", "")), Contains("\"|O\" is not supported"));
 }
 
+TEST_CASE_METHOD(Folder, "any byte but zero is a true bool", "[command]") {
+  const std::array<uint8_t, 3> bytes{0, 2, 255};
+  const Tensor flags(DType::boolean, {3}, bytes.data(), nullptr);
+  CHECK(to_json(flags) == "[false, true, true]");
+  write_npy(*this / "flags.npy", flags);
+  CHECK(identical(parse_npy(read_file(*this / "flags.npy")), ints({0, 1, 1}).as(DType::boolean)));
+}
+
 }  // namespace
 }  // namespace troupe::test
