@@ -191,7 +191,8 @@ std::shared_ptr<const Plan> Program::plan(size_t region, std::span<const Value> 
     key.insert(key.end(), tensor.shape().begin(), tensor.shape().end());
     if (!read) continue;
     if (tensor.bytes() > limits::shape_input_bytes) {
-      fail("\"{}\" is {}, which is too large to describe a shape", names[slot], describe(tensor));
+      fail("\"{}\" is {}, but what describes a shape may have at most {}", names[slot],
+           describe(tensor), format_bytes(limits::shape_input_bytes));
     }
     const size_t start = key.size();
     key.resize(start + ceil_div(tensor.bytes(), sizeof(int64_t)));
