@@ -103,7 +103,10 @@ void check_suite(const fs::path& data, const fs::path& list) {
       const std::string name = fs::path(group) / entry.path().filename();
       const bool should_fail = listed.erase(name) != 0;
       for (const Engine* engine : {&fused, &unfused}) {
-        const std::string fault = fault_in(entry.path(), *engine);
+        std::string fault = fault_in(entry.path(), *engine);
+        // One that draws random numbers may pass by luck, but not every time.
+        for (int again = 0; again < 10 && should_fail && fault.empty(); ++again)
+          fault = fault_in(entry.path(), *engine);
         if (fault.empty() != should_fail) continue;
         FAIL_CHECK(name << (engine == &fused ? ": " : ", unfused: ")
                         << (should_fail ? "it passes, but is listed" : fault));
@@ -119,7 +122,7 @@ TEST_CASE("the cases of ONNX 1.12 pass, but for those listed", "[onnx][standard]
               source_folder() / "tests/models/onnx/failing-1.12.txt");
 }
 
-// tests/peers/test_standard.py runs this from the data folder of the onnx package.
+// tests/peers/test_operators.py runs this from the data folder of the onnx package.
 TEST_CASE("the cases of ONNX 1.14 pass, but for those listed", "[.onnx-1.14]") {
   check_suite(fs::current_path(), source_folder() / "tests/models/onnx/failing-1.14.txt");
 }
