@@ -12,6 +12,7 @@
 #include "graph/log.hpp"
 #include "graph/program.hpp"
 #include "memory/limits.hpp"
+#include "memory/output_file.hpp"
 
 namespace troupe {
 namespace {
@@ -247,7 +248,7 @@ class Stream final : public Recording<Stream> {
   std::atomic<bool> broken_ = false;
 
   std::mutex file_mutex_;
-  trace::File file_;
+  OutputFile file_;
   Buffer spare_;
   std::atomic<size_t> written_ = 0;
   size_t dropped_ = 0;
@@ -261,6 +262,8 @@ class Ring final : public Recording<Ring> {
  public:
   explicit Ring(const TraceOptions& options) : Recording(options) {
     if (options.path.empty()) return;
+    if (is_stream(options.path))
+      fail("cannot keep a ring in {}: it is not a regular file", options.path);
     flush();
     writer_.emplace(limits::trace_ring_lag, [this] {
       logging_errors([&] { flush(); });
@@ -298,7 +301,7 @@ class Ring final : public Recording<Ring> {
     const std::scoped_lock lock(file_mutex_);
     const size_t kept = kept_;
     if (options_.path.empty() || kept_on_file_ == kept) return;
-    trace::replace(options_.path, snapshot(), stores_values());
+    replace_file(options_.path, {snapshot()}, stores_values());
     kept_on_file_ = kept;
   }
 

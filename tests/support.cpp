@@ -9,6 +9,7 @@
 
 #include "apps/common/files.hpp"
 #include "memory/check.hpp"
+#include "memory/output_file.hpp"
 
 namespace troupe::test {
 

@@ -1,7 +1,5 @@
 #include "apps/common/files.hpp"
 
-#include <unistd.h>
-
 #include <fstream>
 #include <sstream>
 
@@ -29,21 +27,8 @@ void make_folder(const fs::path& path) {
 }
 
 void flush_output() {
-  if (std::fflush(stdout) != 0)
+  if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0)
     fail("cannot write the result: {}", std::generic_category().message(errno));
-}
-
-void replace_file(const fs::path& path, std::initializer_list<std::string_view> parts) {
-  const fs::path draft = path.parent_path() / fmt::format(".troupe-{}.tmp", getpid());
-  std::ofstream file(draft, std::ios::binary);
-  for (const std::string_view part : parts) file << part;
-  file.close();
-  std::error_code error(file ? 0 : errno, std::generic_category());
-  if (file) fs::rename(draft, path, error);
-  if (file && !error) return;
-  std::error_code ignored;
-  fs::remove(draft, ignored);
-  fail("cannot write {}: {}", path.string(), error.message());
 }
 
 }  // namespace troupe

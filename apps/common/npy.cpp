@@ -6,8 +6,8 @@
 #include <charconv>
 #include <cstring>
 
-#include "apps/common/files.hpp"
 #include "memory/check.hpp"
+#include "memory/output_file.hpp"
 
 namespace troupe {
 namespace {

@@ -2,15 +2,14 @@
 
 #include "apps/common/files.hpp"
 #include "apps/troupe-trace/commands.hpp"
+#include "memory/output_file.hpp"
 
 namespace troupe::trace {
 
 void Report::finish() {
   if (!path_.empty()) return replace_file(path_, {text_});
-  if (std::fwrite(text_.data(), 1, text_.size(), stdout) != text_.size() ||
-      std::fflush(stdout) != 0) {
-    fail("cannot write the result: {}", std::generic_category().message(errno));
-  }
+  static_cast<void>(std::fwrite(text_.data(), 1, text_.size(), stdout));
+  flush_output();
   text_.clear();
 }
 

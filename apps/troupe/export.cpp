@@ -3,6 +3,7 @@
 #include "apps/common/files.hpp"
 #include "apps/troupe/commands.hpp"
 #include "memory/check.hpp"
+#include "memory/output_file.hpp"
 
 namespace troupe {
 

@@ -1,8 +1,8 @@
 #include <CLI/CLI.hpp>
 
-#include "apps/common/files.hpp"
 #include "apps/troupe/commands.hpp"
 #include "memory/check.hpp"
+#include "memory/output_file.hpp"
 #include "models/shards/sharding.hpp"
 
 namespace troupe {

@@ -1,6 +1,6 @@
 // Usage: troupe-fuzz --TARGET CORPUS [libFuzzer's flags]. It adds the target's seeds to the corpus.
-#include "apps/common/files.hpp"
 #include "memory/check.hpp"
+#include "memory/output_file.hpp"
 #include "tests/fuzz/targets.hpp"
 
 namespace {

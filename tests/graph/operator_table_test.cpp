@@ -4,6 +4,7 @@
 
 #include "apps/common/files.hpp"
 #include "graph/ops/registry.hpp"
+#include "memory/output_file.hpp"
 #include "tests/support.hpp"
 
 namespace troupe::test {

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import resource
 import shutil
 import signal
@@ -78,3 +79,27 @@ def test_rows_stop_quietly_and_their_trace_opens(ending: signal.Signals) -> None
         assert process.wait() == -ending
         assert process.stderr.read() == b""
     assert subprocess.run(words("troupe-trace show a.trace"), capture_output=True).returncode == 0
+
+
+def test_an_output_keeps_its_link_and_its_permissions() -> None:
+    Path("private.json").touch(0o600)
+    Path("link.json").symlink_to("private.json")
+    subprocess.run(words("troupe-trace export a.trace -o link.json"), check=True)
+    assert Path("link.json").is_symlink()
+    assert Path("private.json").stat().st_mode & 0o777 == 0o600
+    assert b"traceEvents" in Path("private.json").read_bytes()
+
+
+def test_a_pipe_is_written_to_and_not_replaced() -> None:
+    os.mkfifo("pipe")
+    with subprocess.Popen(words("troupe export model.onnx -o pipe")) as process:
+        assert len(Path("pipe").read_bytes()) > 1000
+        assert process.wait() == 0
+    assert Path("pipe").is_fifo()
+
+
+def test_a_log_behind_standard_output_is_appended_to() -> None:
+    Path("log").write_text("earlier\n")
+    with open("log", "ab") as log:
+        subprocess.run(words("troupe-trace export a.trace -o /dev/stdout"), stdout=log, check=True)
+    assert Path("log").read_text().startswith("earlier\n{")

@@ -210,10 +210,11 @@ TEST_CASE_METHOD(Traces, "bad files and flags are refused", "[trace]") {
   const std::string bench = "bench lookup.onnx --seconds 0.01 ";
   for (const auto& [binary, arguments, status, message] :
        std::vector<std::tuple<std::string, std::string, int, std::string>>{
-           {"troupe", run + "--trace /dev/full", 1, "cannot write the trace /dev/full"},
-           {"troupe", bench + "--trace no/t", 1, "cannot write the trace no/t"},
+           {"troupe", run + "--trace /dev/full", 1, "cannot write /dev/full"},
+           {"troupe", bench + "--trace no/t", 1, "cannot write no/t"},
            {"troupe", run + "--trace lookup.onnx", 1, "not a trace, so it was not overwritten"},
-           {"troupe", run + "--trace . --trace-keep 2", 1, "not a regular file"},
+           {"troupe", run + "--trace . --trace-keep 2", 1, "Is a directory"},
+           {"troupe", run + "--trace /dev/stdout --trace-keep 2", 1, "not a regular file"},
            {"troupe", run + "--trace-values all", 2, "requires --trace"},
            {"troupe", run + "--trace u --trace-values some", 2, "--trace-values"},
            {"troupe-trace", "", 2, "A command"},
@@ -240,7 +241,7 @@ TEST_CASE_METHOD(Traces, "a write that fails part of the way reaches the caller"
                     (binary_folder() / "troupe").string()));
   const Command result = troupe_command(*this, "limited", "/bin/sh");
   CHECK(result.status == 1);
-  CHECK_THAT(result.err, Contains("cannot write the trace t: File too large"));
+  CHECK_THAT(result.err, Contains("cannot write t: File too large"));
 }
 
 TEST_CASE_METHOD(Traces, "one run in N is recorded", "[trace]") {
