@@ -44,6 +44,8 @@ inline constexpr size_t part_bytes = size_t{8} << 20;
 inline constexpr size_t row_bytes = size_t{64} << 20;
 inline constexpr size_t window_rows = 2048;
 inline constexpr size_t window_bytes = size_t{32} << 20;
+/// A tensor with no elements takes no memory, yet its JSON has a "[]" for each of its rows.
+inline constexpr int64_t empty_json_lists = 10'000'000;
 
 /// An unused slab returns to the operating system after one to two times this long.
 inline constexpr std::chrono::milliseconds idle_slab{1000};

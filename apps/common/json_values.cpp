@@ -7,6 +7,7 @@
 #include <cmath>
 
 #include "memory/check.hpp"
+#include "memory/limits.hpp"
 #include "memory/names.hpp"
 #include "models/text/unicode.hpp"
 
@@ -125,7 +126,15 @@ void append_numbers(const Tensor& tensor, std::string& text) {
   append_lists(tensor.shape(), 0, text, [&] { append_number(static_cast<T>(*next++), text); });
 }
 
+void check_empty_lists(const Shape& shape) {
+  double lists = 1;
+  for (size_t axis = 0; shape[axis] != 0; ++axis) lists *= static_cast<double>(shape[axis]);
+  if (lists > limits::empty_json_lists)
+    fail("the empty tensor of shape {} has too many rows to write as JSON", to_string(shape));
+}
+
 void append_tensor(const Tensor& tensor, bool files, std::string& text) {
+  if (tensor.count() == 0) check_empty_lists(tensor.shape());
   const DType dtype = tensor.dtype();
   if (dtype == DType::string) {
     int64_t next = 0;

@@ -65,6 +65,12 @@ TEST_CASE("strings go through every operator that only moves or compares", "[ope
   CHECK_THROWS_WITH(compile("string[n]", "y = Add(x, x)"), Contains("must hold numbers"));
 }
 
+TEST_CASE("an empty tensor's JSON is bounded", "[operators]") {
+  CHECK(to_json(Tensor(DType::float32, {2, 0})) == "[[], []]");
+  CHECK_THROWS_WITH(to_json(Tensor(DType::float32, {int64_t{1} << 40, 0})),
+                    Catch::Contains("too many rows"));
+}
+
 TEST_CASE("a half-precision model runs as its float32 twin does", "[operators]") {
   const DType half = DType::float16;
   const Tensor w = random_tensor({600, 600}).as(half);
