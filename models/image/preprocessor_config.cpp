@@ -10,10 +10,9 @@
 #include <boost/json/parse.hpp>
 #include <boost/json/serialize.hpp>
 #include <boost/json/value.hpp>
-#include <fstream>
-#include <sstream>
 
 #include "models/image/settings.hpp"
+#include "models/text/json.hpp"
 
 namespace troupe {
 namespace {
@@ -76,12 +75,8 @@ constexpr auto known_keys = std::to_array<std::string_view>({
 });
 
 json::value read_json(const std::filesystem::path& path) {
-  const std::ifstream file(path, std::ios::binary);
-  if (!file) fail("cannot read {}", path.filename().string());
-  std::ostringstream text;
-  text << file.rdbuf();
   json::error_code error;
-  json::value root = json::parse(text.view(), error);
+  json::value root = json::parse(text::read_text_file(path), error);
   if (error) fail("{} is not valid JSON: {}", path.filename().string(), error.message());
   return root;
 }

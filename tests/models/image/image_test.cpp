@@ -273,6 +273,7 @@ TEST_CASE("A preprocessor_config.json is read by its processor's rules", "[image
   CHECK(from_config(R"({"feature_extractor_type": "ViTFeatureExtractor", "size": 96})").size ==
         Extent{96, 96});
   const ImageSettings resnet = from_config(R"({"size": 224, "resample": 3})");
+  CHECK(from_config("\uFEFF{\"size\": 224, \"resample\": 3}\r\n").resample == resnet.resample);
   CHECK(resnet.resample == Resample::bicubic);
   CHECK(resnet.place({256, 259}).resized.left == -17);
   CHECK(ImageSettings::imagenet().place({256, 259}).resized.left == -18);
