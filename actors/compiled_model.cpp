@@ -48,7 +48,7 @@ std::vector<std::array<InputAxis, 2>> find_equal_sizes(const std::vector<Port>& 
 
 Graph optimized(Graph graph, const EngineOptions& options) {
   if (graph.splits_batches) split_batches(graph);
-  optimize(graph, options.fuse);
+  optimize(graph, options.fuse, options.precision == Precision::bf16);
   connect_remote_calls(graph, options.tls);
   return graph;
 }

@@ -6,8 +6,15 @@
 #include "actors/runtime.hpp"
 #include "graph/log.hpp"
 #include "graph/passes/passes.hpp"
+#include "memory/check.hpp"
 
 namespace troupe {
+
+Precision precision_named(std::string_view name) {
+  if (name == "fp32") return Precision::fp32;
+  if (name == "bf16") return Precision::bf16;
+  fail(R"(the precision must be "fp32" or "bf16", not "{}")", name);
+}
 
 Engine::Engine(const EngineOptions& options) : runtime_(Runtime::make(options)) {}
 

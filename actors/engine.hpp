@@ -20,6 +20,13 @@ struct TlsOptions {
   friend auto operator<=>(const TlsOptions&, const TlsOptions&) = default;
 };
 
+/// `bf16` rounds the weights of matrix products, which halves their memory and changes answers in
+/// about the third digit. Arithmetic is in float32 either way.
+enum class Precision : uint8_t { fp32, bf16 };
+
+/// Throws unless `name` is "fp32" or "bf16".
+Precision precision_named(std::string_view name);
+
 struct EngineOptions {
   /// How many threads compute at once, callers included. 0 means as many as the affinity mask and
   /// the cgroup quota allow.
@@ -35,6 +42,7 @@ struct EngineOptions {
   bool check_finite = false;
   TraceOptions trace;
   TlsOptions tls;
+  Precision precision = Precision::fp32;
 };
 
 class ObserverList;

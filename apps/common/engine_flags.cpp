@@ -110,8 +110,11 @@ void add_engine_flags(CLI::App& command, EngineOptions& engine) {
       ->type_name("N");
   group(add_size_option(command, "--memory-budget", engine.memory_budget,
                         "Limit on weights and activations together, such as 512MiB"));
-  group(command.add_option("--precision", "Arithmetic to use"))
-      ->check(CLI::IsMember({"fp32"}))
+  group(command.add_option_function<std::string>(
+            "--precision",
+            [&](const std::string& name) { engine.precision = precision_named(name); },
+            "With bf16, round the weights of matrix products (default: fp32)"))
+      ->check(CLI::IsMember({"fp32", "bf16"}))
       ->type_name("");
   group(command.add_flag_callback(
       "--no-reuse", [&] { engine.reuse = false; }, "Give every intermediate its own memory"));

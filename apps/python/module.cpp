@@ -27,14 +27,15 @@ auto without_gil(const auto& work) {
 
 Engine make_engine(size_t threads, std::optional<size_t> memory_budget, bool fuse, bool reuse,
                    bool sequential, bool check_finite,
-                   const std::optional<std::filesystem::path>& trace) {
+                   const std::optional<std::filesystem::path>& trace, std::string_view precision) {
   return Engine({.threads = threads,
                  .memory_budget = memory_budget,
                  .reuse = reuse,
                  .fuse = fuse,
                  .sequential = sequential,
                  .check_finite = check_finite,
-                 .trace = {.path = trace.value_or("")}});
+                 .trace = {.path = trace.value_or("")},
+                 .precision = precision_named(precision)});
 }
 
 Predictor compile(const Engine& engine, const std::filesystem::path& path,
@@ -147,7 +148,7 @@ PYBIND11_MODULE(_native, module) {  // NOLINT(misc-use-anonymous-namespace)
   py::class_<Engine>(module, "Engine")
       .def(py::init(&make_engine), py::kw_only(), "threads"_a = 0, "memory_budget"_a = py::none(),
            "fuse"_a = true, "reuse"_a = true, "sequential"_a = false, "check_finite"_a = false,
-           "trace"_a = py::none())
+           "trace"_a = py::none(), "precision"_a = "fp32")
       .def("compile", compile, "path"_a, "outputs"_a = py::none())
       .def("flush_trace", [](const Engine& engine) { without_gil([&] { engine.flush_trace(); }); })
       .def_property_readonly("threads", &Engine::threads);

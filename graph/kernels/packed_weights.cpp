@@ -49,6 +49,7 @@ std::optional<Tensor> pack_narrow(const Matrix& b, int64_t k, int64_t n) {
 }
 
 Tensor pack_fewest_bits(const Matrix& b, int64_t k, int64_t n) {
+  static_assert(64 % panel == 0, "always_packs_narrow counts on it");
   // A 16-bit panel is always of full width, which would waste arithmetic on a thin matrix.
   if (k > 0 && n >= panel && (n % panel == 0 || n > 8 * panel)) {
     if (auto packed = pack_narrow<DType::bfloat16>(b, k, n)) return *packed;

@@ -28,7 +28,7 @@ void normalize(Graph& graph) {
   throw_if_any(problems);
 }
 
-void optimize(Graph& graph, bool fuse) {
+void optimize(Graph& graph, bool fuse, bool rounds_weights) {
   sink_constants(graph);
   lower_extensions(graph);
   find_integer_products(graph);
@@ -47,6 +47,7 @@ void optimize(Graph& graph, bool fuse) {
     gather_early(graph);
   }
   choose_layouts(graph);
+  if (rounds_weights) round_weights(graph);
   pack_weights(graph);
   if (fuse) fuse_depthwise(graph);
   fold_constants(graph);
@@ -55,7 +56,7 @@ void optimize(Graph& graph, bool fuse) {
   }
   append_in_place(graph);
   for (Node& node : graph.nodes) {
-    for (Graph& subgraph : node.subgraphs) optimize(subgraph, fuse);
+    for (Graph& subgraph : node.subgraphs) optimize(subgraph, fuse, rounds_weights);
   }
 }
 

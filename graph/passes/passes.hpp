@@ -42,6 +42,8 @@ void fuse_quantization(Graph& graph);
 void gather_early(Graph& graph);
 
 void choose_layouts(Graph& graph);
+/// The one pass that changes answers by more, and runs only on request.
+void round_weights(Graph& graph);
 void pack_weights(Graph& graph);
 void fuse_depthwise(Graph& graph);
 /// Moves captured constants into subgraphs, where they can be folded and packed.
@@ -51,6 +53,6 @@ void append_in_place(Graph& graph);
 /// Makes a graph plain and its types known. Throws, listing every node that is certain to fail.
 void normalize(Graph& graph);
 /// Makes a normalized graph fast.
-void optimize(Graph& graph, bool fuse);
+void optimize(Graph& graph, bool fuse, bool rounds_weights);
 
 }  // namespace troupe

@@ -9,6 +9,27 @@
 namespace troupe::test {
 namespace {
 
+TEST_CASE("bf16 rounds only the weights that it halves, and nothing else", "[products]") {
+  const int64_t n = GENERATE(128, 531, 10, 100);
+  const bool halved = n > 100;
+  const Tensor a = random_tensor({3, 256});
+  const Tensor b = random_tensor({256, n}, 2);
+  const auto model = [](const Tensor& weights) {
+    return model_of("(float[m,k] a) => (float[m,n] y) { y = MatMul(a, b) }", {{"b", weights}});
+  };
+  const auto measure = [&](Precision precision, const Tensor& weights) {
+    const Engine engine({.precision = precision});
+    const Predictor predictor = engine.compile(model(weights));
+    return std::pair(predictor.run({a})[0], engine.memory().weight_bytes);
+  };
+  const auto [exact, exact_bytes] = measure(Precision::fp32, b);
+  const auto [rounded, rounded_bytes] = measure(Precision::bf16, b);
+  const Tensor by_hand = halved ? b.as(DType::bfloat16).as(DType::float32) : b;
+  CHECK(identical(rounded, measure(Precision::fp32, by_hand).first));
+  CHECK(identical(rounded, exact) == !halved);
+  CHECK((rounded_bytes < exact_bytes * 6 / 10) == halved);
+}
+
 TEST_CASE("weights that fit in 16 bits stay so, and give the same bits", "[products]") {
   const int64_t target = GENERATE(
       filter([](int64_t t) { return t == HWY_EMU128 || (hwy::SupportedTargets() & t) != 0; },

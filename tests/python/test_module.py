@@ -139,6 +139,12 @@ def test_errors_have_their_kinds() -> None:
         troupe.Engine(memory_budget=100).compile(DIGITS / "model.onnx")
 
 
+def test_precision_is_checked() -> None:
+    assert troupe.Engine(precision="bf16").compile(DIGITS / "model.onnx").outputs
+    with pytest.raises(troupe.InvalidArgument, match='"fp32" or "bf16", not "int4"'):
+        troupe.Engine(precision="int4")
+
+
 def test_a_run_releases_the_gil() -> None:
     session = troupe.InferenceSession(model(SPIN))
     begun = threading.Event()

@@ -1,6 +1,6 @@
 from collections.abc import Sequence
 from os import PathLike
-from typing import Any
+from typing import Any, Literal
 
 version: str
 
@@ -46,6 +46,7 @@ class Engine:
         sequential: bool = False,
         check_finite: bool = False,
         trace: str | PathLike[str] | None = None,
+        precision: Literal["fp32", "bf16"] = "fp32",
     ) -> None: ...
     def compile(
         self, path: str | PathLike[str], outputs: Sequence[str] | None = None
