@@ -27,13 +27,6 @@ void set_log_level(std::string_view level) {
   logger().set_level(parsed);
 }
 
-std::string log_level() {
-  // spdlog reads "warn" and writes "warning".
-  if (logger().level() == spdlog::level::warn) return "warn";
-  const auto name = spdlog::level::to_string_view(logger().level());
-  return {name.data(), name.size()};
-}
-
 bool logs_messages() { return logger().should_log(spdlog::level::trace); }
 
 void log_trace(std::string_view message) { logger().trace(message); }

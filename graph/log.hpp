@@ -1,6 +1,5 @@
 #pragma once
 
-#include <string>
 #include <string_view>
 
 namespace troupe {
@@ -8,7 +7,6 @@ namespace troupe {
 /// Sets how much Troupe writes to standard error: "trace", "debug", "info", "warn" (the default),
 /// "error" or "off". It goes through the spdlog logger named "troupe".
 void set_log_level(std::string_view level);
-[[nodiscard]] std::string log_level();
 /// Whether the level is "trace", at which every message between actors is logged.
 [[nodiscard]] bool logs_messages();
 

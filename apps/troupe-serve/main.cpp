@@ -3,6 +3,7 @@
 
 #include "actors/cpu.hpp"
 #include "apps/common/engine_flags.hpp"
+#include "apps/common/program.hpp"
 #include "apps/troupe-serve/limits.hpp"
 #include "apps/troupe-serve/rank.hpp"
 #include "apps/troupe-serve/service.hpp"
@@ -12,8 +13,6 @@
 namespace troupe::serve {
 namespace {
 
-constexpr int failed = 1;
-constexpr int bad_usage = 2;
 constexpr size_t mebibyte = size_t{1} << 20;
 
 struct Arguments {
@@ -114,7 +113,7 @@ int execute(int argc, char** argv) {
       trace = {};
     }
   } catch (const CLI::ParseError& error) {
-    return app.exit(error) == 0 ? 0 : bad_usage;
+    return app.exit(error) == 0 ? 0 : exit_bad_usage;
   }
   arguments.service.token = read_token(arguments.token_file);
   arguments.service.repository.load = std::bind_front(&ShardFlags::load, arguments.shards);
@@ -139,10 +138,5 @@ int execute(int argc, char** argv) {
 }  // namespace troupe::serve
 
 int main(int argc, char** argv) {
-  try {
-    return troupe::serve::execute(argc, argv);
-  } catch (...) {
-    std::cerr << troupe::current_error().what() << '\n';
-    return troupe::serve::failed;
-  }
+  return troupe::run_program([&] { return troupe::serve::execute(argc, argv); });
 }

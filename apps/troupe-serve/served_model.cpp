@@ -4,7 +4,6 @@
 
 #include "apps/common/inputs.hpp"
 #include "apps/troupe-serve/limits.hpp"
-#include "apps/troupe-serve/server.hpp"
 #include "graph/log.hpp"
 #include "memory/check.hpp"
 #include "models/pipeline/pipeline.hpp"

@@ -6,12 +6,11 @@
 
 #include "actors/batching.hpp"
 #include "actors/engine.hpp"
+#include "apps/troupe-serve/background.hpp"
 #include "apps/troupe-serve/layout.hpp"
 #include "apps/troupe-serve/statistics.hpp"
 
 namespace troupe::serve {
-
-class Background;
 
 /// One version of a model, as its files were when it was loaded. A request keeps hold of it from
 /// admission to the response, so a reload never changes a request's model. Thread-safe.

@@ -8,7 +8,6 @@
 #include <boost/asio/post.hpp>
 #include <boost/asio/signal_set.hpp>
 #include <boost/asio/steady_timer.hpp>
-#include <boost/asio/thread_pool.hpp>
 #include <boost/beast/core/buffers_suffix.hpp>
 #include <boost/beast/core/flat_buffer.hpp>
 #include <thread>
@@ -419,18 +418,6 @@ void Server::run(Handler& handler) {
 
 void Server::stop() {
   asio::post(network_->loop, [network = network_.get()] { network->begin_to_stop(); });
-}
-
-struct Background::Threads : asio::thread_pool {
-  using thread_pool::thread_pool;
-};
-
-Background::Background(size_t threads) : threads_(std::make_unique<Threads>(threads)) {}
-
-Background::~Background() { threads_->join(); }
-
-void Background::post(std::function<void()> job) {
-  asio::post(threads_->get_executor(), std::move(job));
 }
 
 }  // namespace troupe::serve

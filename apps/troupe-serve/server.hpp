@@ -97,19 +97,4 @@ class Server {
   std::unique_ptr<Network> network_;
 };
 
-/// Threads for work that would hold up the network thread or a worker.
-class Background {
- public:
-  explicit Background(size_t threads);
-  /// Finishes every job.
-  ~Background();
-
-  /// `job` must not throw.
-  void post(std::function<void()> job);
-
- private:
-  struct Threads;
-  std::unique_ptr<Threads> threads_;
-};
-
 }  // namespace troupe::serve

@@ -4,6 +4,7 @@
 
 #include <cmath>
 
+#include "apps/common/program.hpp"
 #include "apps/troupe-trace/analysis.hpp"
 #include "apps/troupe-trace/commands.hpp"
 #include "apps/troupe-trace/difference.hpp"
@@ -167,7 +168,7 @@ int diff_command(const Trace& trace, const Arguments& arguments, Report& report)
     (arguments.json ? print_json : print_text)(run, result, report);
     agrees = agrees && result.difference.share == 0;
   }
-  return agrees ? 0 : 1;
+  return agrees ? 0 : exit_failed;
 }
 
 }  // namespace troupe::trace

@@ -1,13 +1,11 @@
 #include <CLI/CLI.hpp>
 
 #include "apps/common/engine_flags.hpp"
+#include "apps/common/program.hpp"
 #include "apps/troupe-trace/commands.hpp"
 
 namespace troupe::trace {
 namespace {
-
-constexpr int failed = 1;
-constexpr int bad_usage = 2;
 
 class CommandLine {
  public:
@@ -57,7 +55,7 @@ class CommandLine {
       if (chosen_ == nullptr)
         throw CLI::RequiredError("A command (show, stats, view, export, replay or diff)");
     } catch (const CLI::ParseError& error) {
-      return app_.exit(error) == 0 ? 0 : bad_usage;
+      return app_.exit(error) == 0 ? 0 : exit_bad_usage;
     }
     if (chosen_ == view_command && arguments_.output.empty())
       arguments_.output = std::filesystem::path(arguments_.file).replace_extension(".html");
@@ -115,10 +113,5 @@ class CommandLine {
 }  // namespace troupe::trace
 
 int main(int argc, char** argv) {
-  try {
-    return troupe::trace::CommandLine().execute(argc, argv);
-  } catch (...) {
-    std::cerr << troupe::current_error().what() << '\n';
-    return troupe::trace::failed;
-  }
+  return troupe::run_program([&] { return troupe::trace::CommandLine().execute(argc, argv); });
 }

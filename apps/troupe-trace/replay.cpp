@@ -1,5 +1,6 @@
 #include <cmath>
 
+#include "apps/common/program.hpp"
 #include "apps/troupe-trace/analysis.hpp"
 #include "apps/troupe-trace/commands.hpp"
 #include "apps/troupe-trace/difference.hpp"
@@ -130,7 +131,7 @@ int replay_command(const Trace& trace, const Arguments& arguments, Report& repor
     fmt::print(stderr, "{} runs lack their inputs, and were left out\n",
                trace.runs.size() - replayed);
   engine.flush_trace();
-  return agrees ? 0 : 1;
+  return agrees ? 0 : exit_failed;
 }
 
 }  // namespace troupe::trace

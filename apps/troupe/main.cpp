@@ -3,14 +3,12 @@
 #include "apps/common/engine_flags.hpp"
 #include "apps/common/files.hpp"
 #include "apps/common/inputs.hpp"
+#include "apps/common/program.hpp"
 #include "apps/troupe/commands.hpp"
 #include "memory/check.hpp"
 
 namespace troupe {
 namespace {
-
-constexpr int failed = 1;
-constexpr int bad_usage = 2;
 
 class CommandLine {
  public:
@@ -69,7 +67,7 @@ class CommandLine {
       if (chosen_ == nullptr)
         throw CLI::RequiredError("A command (run, check, export, shard, plan or bench)");
     } catch (const CLI::ParseError& error) {
-      return app_.exit(error) == 0 ? 0 : bad_usage;
+      return app_.exit(error) == 0 ? 0 : exit_bad_usage;
     }
     chosen_(arguments_);
     flush_output();
@@ -150,10 +148,5 @@ class CommandLine {
 }  // namespace troupe
 
 int main(int argc, char** argv) {
-  try {
-    return troupe::CommandLine().execute(argc, argv);
-  } catch (...) {
-    std::cerr << troupe::current_error().what() << '\n';
-    return troupe::failed;
-  }
+  return troupe::run_program([&] { return troupe::CommandLine().execute(argc, argv); });
 }

@@ -1,12 +1,12 @@
 // Strings as numbers: written out and parsed, or standing behind codes.
 #include "graph/ops/strings.hpp"
 
-#include <charconv>
 #include <numeric>
 
 #include "graph/graph.hpp"
 #include "graph/kernels/wide.hpp"
 #include "graph/ops/nested.hpp"
+#include "memory/names.hpp"
 
 namespace troupe {
 namespace {
@@ -20,30 +20,21 @@ std::string to_text(T number) {
   return fmt::format("{}", number);
 }
 
-template <class T>
-std::optional<T> parse(std::string_view text) {
-  constexpr std::string_view blank = " \t\r\n";
-  text.remove_prefix(std::min(text.find_first_not_of(blank), text.size()));
-  text = text.substr(0, text.find_last_not_of(blank) + 1);
-  if (text.starts_with('+')) text.remove_prefix(1);
-  T number{};
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
-  if (error != std::errc() || end != text.data() + text.size()) return std::nullopt;
-  return number;
-}
-
 Tensor from_text(const Tensor& from, DType to, Allocator& memory) {
   Tensor result = memory.tensor(to, from.shape());
   for (int64_t i = 0; i < from.count(); ++i) {
-    const std::string_view text = from.string_at(i);
+    const std::string_view text = trimmed(from.string_at(i));
     const auto store = [&]<class T>(std::optional<T> number) {
       if (!number) return false;
       convert(dtype_of<T>, &*number, to, result.data() + static_cast<size_t>(i) * size_of(to), 1);
       return true;
     };
     // A double cannot hold every integer.
-    if (is_integer(to) && (store(parse<int64_t>(text)) || store(parse<uint64_t>(text)))) continue;
-    if (!store(parse<double>(text))) fail("element {}, \"{:.40}\", is not a number", i, text);
+    if (is_integer(to) &&
+        (store(parse_number<int64_t>(text)) || store(parse_number<uint64_t>(text))))
+      continue;
+    if (!store(parse_number<double>(text)))
+      fail("element {}, \"{:.40}\", is not a number", i, text);
   }
   return result;
 }

@@ -7,6 +7,7 @@
 #include "graph/ops/movement.hpp"
 #include "graph/ops/quantization.hpp"
 #include "graph/passes/editor.hpp"
+#include "graph/passes/evaluate.hpp"
 #include "graph/passes/passes.hpp"
 
 namespace troupe {
@@ -151,22 +152,6 @@ void gather_first(Editor& editor, Node& node) {
   editor.replace(node, make_node(table->type, {rows, table->input(1), table->input(2)}));
 }
 
-/// The constant that `node` gives, which is computed when it is read.
-Constant dequantized(const Graph& graph, const Node& node) {
-  std::vector<std::optional<Constant>> inputs;
-  inputs.reserve(node.inputs.size());
-  for (const ValueId input : node.inputs) {
-    inputs.push_back(input == no_value ? std::nullopt : graph.values[input].constant);
-  }
-  const Type& type = graph.type(node.outputs[0]);
-  return {type.dtype, type.shape(), [inputs, type, op = *node.as<Requantize>()] {
-            std::vector<Value> values;
-            values.reserve(inputs.size());
-            for (const auto& input : inputs) values.push_back(input ? input->read() : Value());
-            return evaluate(op, values, {&type, 1})[0].tensor();
-          }};
-}
-
 }  // namespace
 
 void find_integer_products(Graph& graph) {
@@ -183,8 +168,12 @@ void find_integer_products(Graph& graph) {
     if (node.type == "Gather") gather_first(editor, node);
   });
   for (const Node& node : graph.nodes) {
-    if (is_quantized_constant(editor, &node))
-      graph.set_constant(node.outputs[0], dequantized(graph, node));
+    if (!is_quantized_constant(editor, &node)) continue;
+    if (auto inputs = constant_inputs(graph, node)) {
+      graph.set_constant(node.outputs[0],
+                         deferred(std::static_pointer_cast<const Operator>(node.op),
+                                  *std::move(inputs), graph.type(node.outputs[0])));
+    }
   }
   tidy(graph);
   fold_constants(graph);

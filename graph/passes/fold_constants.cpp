@@ -1,34 +1,22 @@
 // Transpose(constant)   =>   constant
 #include "graph/kernels/wide.hpp"
 #include "graph/passes/editor.hpp"
+#include "graph/passes/evaluate.hpp"
 #include "graph/passes/passes.hpp"
 
 namespace troupe {
 namespace {
-
-using Constants = std::vector<std::optional<Constant>>;
-
-std::vector<Value> evaluate_constants(const Operator& op, const Constants& inputs,
-                                      std::span<const Type> outputs) {
-  std::vector<Value> values;
-  values.reserve(inputs.size());
-  for (const auto& input : inputs) values.push_back(input ? input->read() : Value());
-  return evaluate(op, values, outputs);
-}
 
 /// Folds a node whose inputs are all constants. `growth` is what folding has added so far.
 bool fold(Graph& graph, const Node& node, size_t& growth) {
   if (node.type == "DequantizeLinear") return false;  // Integer products want the int8 weights.
   const auto op = std::dynamic_pointer_cast<const Operator>(node.op);
   if (!op || op->traits().dynamic) return false;
-  Constants inputs;
+  const auto inputs = constant_inputs(graph, node);
+  if (!inputs) return false;
   size_t read_bytes = 0;
-  for (const ValueId input : node.inputs) {
-    const Constant* constant = graph.constant(input);
-    if (constant == nullptr && input != no_value) return false;
-    inputs.push_back(constant != nullptr ? std::optional(*constant) : std::nullopt);
-    if (constant != nullptr) read_bytes += byte_size(constant->dtype(), constant->shape());
-  }
+  for (const auto& input : *inputs)
+    read_bytes += input ? byte_size(input->dtype(), input->shape()) : 0;
   const auto types = graph.input_types(node);
   Inference in(types, node.outputs.size());
   if (!apply_rule(*op, in)) return false;
@@ -43,16 +31,13 @@ bool fold(Graph& graph, const Node& node, size_t& growth) {
   growth += added;
 
   // A weight that is only rearranged or widened stays in its file until it is packed.
-  const bool lazy = (widens || op->traits().moved.contains(0)) && inputs.size() == 1 &&
+  const bool lazy = (widens || op->traits().moved.contains(0)) && inputs->size() == 1 &&
                     graph.constant(node.inputs[0])->file_range() != nullptr;
   if (lazy) {
-    graph.set_constant(node.outputs[0],
-                       {in.output().dtype, in.output().shape(), [op, inputs, outputs = in.outputs] {
-                          return evaluate_constants(*op, inputs, outputs)[0].tensor();
-                        }});
+    graph.set_constant(node.outputs[0], deferred(op, *inputs, in.output()));
     return true;
   }
-  const auto results = evaluate_constants(*op, inputs, in.outputs);
+  const auto results = evaluate_constants(*op, *inputs, in.outputs);
   for (size_t i = 0; i < results.size(); ++i) {
     graph.set_constant(node.outputs[i], Constant(results[i].tensor()));
   }

@@ -7,6 +7,7 @@
 #include "graph/ops/registry.hpp"
 #include "graph/ops/weighted.hpp"
 #include "graph/passes/editor.hpp"
+#include "graph/passes/evaluate.hpp"
 #include "graph/passes/passes.hpp"
 
 namespace troupe {
@@ -39,25 +40,21 @@ const Node* projection_of(const Editor& editor, const Node& attention, size_t op
 
 /// The weights or the biases of several nodes, side by side.
 ValueId join(Graph& graph, std::span<const Node* const> nodes, Weighted::Input input) {
-  std::vector<Constant> parts;
+  Constants parts;
   Shape shape;
   for (const Node* node : nodes) {
     const int64_t channels = node->as<Linear>()->channels();
     const Constant* part = graph.constant(node->input(input));
     const std::vector<float> zeros(static_cast<size_t>(channels));
-    parts.push_back(part != nullptr ? *part : Constant(Tensor::of({channels}, zeros)));
+    const Constant piece = part != nullptr ? *part : Constant(Tensor::of({channels}, zeros));
     const int64_t before = shape.empty() ? 0 : shape.back();
-    shape = parts.back().shape();
+    shape = piece.shape();
     shape[shape.size() - 1] += before;
+    parts.emplace_back(piece);
   }
   return graph.add_constant(nodes[0]->label,
-                            {DType::float32, shape, [parts, shape] {
-                               std::vector<Value> values;
-                               values.reserve(parts.size());
-                               for (const Constant& part : parts) values.emplace_back(part.read());
-                               const Type type = Type::tensor(DType::float32, to_dims(shape));
-                               return evaluate(Concat(-1, false), values, {&type, 1})[0].tensor();
-                             }});
+                            deferred(std::make_shared<const Concat>(-1, false), std::move(parts),
+                                     Type::tensor(DType::float32, to_dims(shape))));
 }
 
 /// Adds one product that gives the outputs of several, side by side.

@@ -1,6 +1,7 @@
 #include "models/generate/builder.hpp"
 
 #include "graph/ops/registry.hpp"
+#include "graph/rows.hpp"
 
 namespace troupe::generate {
 
@@ -34,18 +35,11 @@ ValueId Builder::filled(const Tensor& element, ValueId like, const Ints& rest) {
 
 Named Builder::call(const Graph& part, const std::function<ValueId(const ValueInfo&)>& supply,
                     const std::string& prefix) {
-  std::vector<bool> read(part.values.size());
-  for (const auto& output : part.outputs) read[output.value] = true;
-  for (const Node& node : part.nodes) {
-    for (const ValueId input : node.inputs) {
-      if (input != no_value) read[input] = true;
-    }
-  }
+  const std::vector<bool> read = inputs_in_use(part);
   std::vector<ValueId> inputs;
-  inputs.reserve(part.inputs.size());
-  for (const ValueId input : part.inputs) {
-    inputs.push_back(read[input] ? supply(part.values[input]) : no_value);
-  }
+  inputs.reserve(read.size());
+  for (size_t i = 0; i < read.size(); ++i)
+    inputs.push_back(read[i] ? supply(part.values[part.inputs[i]]) : no_value);
   const auto results = append_graph(graph_, part, inputs, prefix);
   Named outputs;
   for (size_t i = 0; i < results.size(); ++i) outputs[part.outputs[i].name] = results[i];

@@ -1,13 +1,13 @@
 #include "models/generate/shortlist.hpp"
 
 #include <algorithm>
-#include <charconv>
 #include <cmath>
 #include <map>
 #include <ranges>
 #include <utility>
 
 #include "memory/check.hpp"
+#include "memory/names.hpp"
 
 namespace troupe::generate {
 namespace {
@@ -32,10 +32,8 @@ std::vector<std::string_view> fields_of(std::string_view line) {
 }
 
 std::optional<double> number_in(std::string_view text) {
-  double number = 0;
-  const auto [end, error] = std::from_chars(text.begin(), text.end(), number);
-  if (error != std::errc() || end != text.end() || std::isnan(number)) return std::nullopt;
-  return number;
+  const auto number = parse_number<double>(text);
+  return number && !std::isnan(*number) ? number : std::nullopt;
 }
 
 Lexicon read_lexicon(const std::filesystem::path& file, const TokenNames& names) {

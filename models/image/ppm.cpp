@@ -1,8 +1,8 @@
 // Binary PPM: "P6", the width, the height and the largest value as text, and then RGB bytes.
 #include <algorithm>
-#include <charconv>
 #include <cstring>
 
+#include "memory/names.hpp"
 #include "models/image/codecs.hpp"
 
 namespace troupe {
@@ -20,13 +20,10 @@ int64_t take_number(std::string_view& text) {
   }
   const size_t length = text.find_first_of(spaces);
   if (length == std::string_view::npos) fail("cannot decode the PPM: the file is truncated");
-  int64_t number = 0;
-  const auto [end, error] = std::from_chars(&text.front(), &text[length], number);
-  if (error != std::errc{} || end != &text[length]) {
-    fail("cannot decode the PPM: its header is corrupt");
-  }
+  const auto number = parse_number<int64_t>(text.substr(0, length));
+  if (!number) fail("cannot decode the PPM: its header is corrupt");
   skip(length + 1);
-  return number;
+  return *number;
 }
 
 Extent take_header(std::string_view& file) {

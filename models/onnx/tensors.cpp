@@ -1,10 +1,10 @@
 #include "models/onnx/tensors.hpp"
 
 #include <algorithm>
-#include <charconv>
 
 #include "memory/check.hpp"
 #include "memory/limits.hpp"
+#include "memory/names.hpp"
 #include "models/onnx/other_formats.hpp"
 
 namespace troupe {
@@ -12,14 +12,9 @@ namespace {
 
 namespace fs = std::filesystem;
 
-uint64_t parse_number(const onnx::StringStringEntryProto& entry) {
-  const std::string& text = entry.value();
-  uint64_t number = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
-  if (error != std::errc() || end != text.data() + text.size()) {
-    fail("the {} of its external data is \"{}\", not a number", entry.key(), text);
-  }
-  return number;
+uint64_t number_in(const onnx::StringStringEntryProto& entry) {
+  if (const auto number = parse_number<uint64_t>(entry.value())) return *number;
+  fail("the {} of its external data is \"{}\", not a number", entry.key(), entry.value());
 }
 
 bool is_within(const fs::path& file, const fs::path& folder) {
@@ -94,8 +89,8 @@ Constant TensorReader::read(const onnx::TensorProto& tensor) {
   uint64_t offset = 0;
   for (const auto& entry : tensor.external_data()) {
     if (entry.key() == "location") location = entry.value();
-    if (entry.key() == "offset") offset = parse_number(entry);
-    if (entry.key() == "length") check_bytes(dtype, shape, parse_number(entry));
+    if (entry.key() == "offset") offset = number_in(entry);
+    if (entry.key() == "length") check_bytes(dtype, shape, number_in(entry));
   }
   return {dtype, shape, {open(location), offset}};
 }
