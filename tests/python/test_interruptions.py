@@ -30,6 +30,11 @@ def fill_the_disk() -> None:
     resource.setrlimit(resource.RLIMIT_FSIZE, (10, 10))
 
 
+def heed_ctrl_c() -> None:
+    """A shell has its background jobs ignore SIGINT, and their children inherit that."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
 @pytest.fixture(autouse=True)
 def workspace(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
     shutil.copytree(ROOT / "models/examples/digits", tmp_path, dirs_exist_ok=True)
@@ -73,7 +78,9 @@ def test_output_that_cannot_be_written_is_an_error(command: str) -> None:
 @pytest.mark.parametrize("ending", [signal.SIGPIPE, signal.SIGINT])
 def test_rows_stop_quietly_and_their_trace_opens(ending: signal.Signals) -> None:
     command = words("troupe run ensemble.yaml --rows rows.txt --trace a.trace --trace-every 99")
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+    with subprocess.Popen(
+        command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, preexec_fn=heed_ctrl_c
+    ) as process:
         assert b'"joint"' in process.stdout.readline()
         process.send_signal(ending) if ending == signal.SIGINT else process.stdout.close()
         assert process.wait() == -ending
