@@ -12,6 +12,13 @@
 // It needs Highway itself to come first.
 #include <hwy/contrib/math/math-inl.h>
 
+// GCC would take half an hour to instrument these functions with everything inlined.
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+#define TROUPE_FLATTEN
+#else
+#define TROUPE_FLATTEN HWY_FLATTEN
+#endif
+
 HWY_BEFORE_NAMESPACE();
 namespace troupe::HWY_NAMESPACE {
 namespace {
@@ -31,7 +38,7 @@ HWY_INLINE Vec patch(Vec y, Mask in_range, Vec x, float (*exact)(float)) {
 
 /// Applies a function that needs many registers to vectors in memory. A loop of independent
 /// vectors hides the latency of its polynomial.
-HWY_NOINLINE HWY_FLATTEN void transcendental(Primitive primitive, Vec* values, size_t count) {
+HWY_NOINLINE TROUPE_FLATTEN void transcendental(Primitive primitive, Vec* values, size_t count) {
   const Floats d;
   const auto map = [&](const auto& function) HWY_ATTR {
     size_t i = 0;
@@ -147,8 +154,8 @@ void run_block(Code code, const VectorCode::Input* inputs, float* out, int64_t a
   fetch_ahead(out);
 }
 
-HWY_NOINLINE HWY_FLATTEN void run_code(Code code, const VectorCode::Input* inputs, float* out,
-                                       int64_t count) {
+HWY_NOINLINE TROUPE_FLATTEN void run_code(Code code, const VectorCode::Input* inputs, float* out,
+                                          int64_t count) {
   constexpr int64_t widest = registers == 32 ? 16 : 12;
   int64_t at = 0;
   for (; at + widest * lanes <= count; at += widest * lanes) {
