@@ -31,7 +31,8 @@ def main() -> None:
         path = zoo.model_path(name)
         tokenizer = Tokenizer.from_file(str(path.with_name("tokenizer.json")))
         tokenizer.no_padding()
-        predictors = [troupe.Engine(threads=2, precision=p).compile(path) for p in ("fp32", "bf16")]
+        engines = [troupe.Engine(threads=2), troupe.Engine(threads=2, precision="bf16")]
+        predictors = [engine.compile(path) for engine in engines]
         times: list[list[float]] = [[], []]
         gaps, same = [], []
         for text in sentences(300):
