@@ -20,8 +20,8 @@ struct TlsOptions {
   friend auto operator<=>(const TlsOptions&, const TlsOptions&) = default;
 };
 
-/// `bf16` rounds the weights of matrix products, which halves their memory and changes answers in
-/// about the third digit. Arithmetic is in float32 either way.
+/// `bf16` rounds the weights of matrix products, which halves their memory and changes answers.
+/// Arithmetic is in float32 either way.
 enum class Precision : uint8_t { fp32, bf16 };
 
 /// Throws unless `name` is "fp32" or "bf16".
