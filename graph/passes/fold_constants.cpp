@@ -32,6 +32,7 @@ bool fold(Graph& graph, const Node& node, size_t& growth) {
 
   // A weight that is only rearranged or widened stays in its file until it is packed.
   const bool lazy = (widens || op->traits().moved.contains(0)) && inputs->size() == 1 &&
+                    node.outputs.size() == 1 &&
                     graph.constant(node.inputs[0])->file_range() != nullptr;
   if (lazy) {
     graph.set_constant(node.outputs[0], deferred(op, *inputs, in.output()));

@@ -42,6 +42,15 @@ void check_fusion(const std::string& input, const Shape& shape, const Case& give
   CHECK(difference(fused.run({x})[0], Engine({.fuse = false}).compile(model).run({x})[0]) < 2e-6);
 }
 
+TEST_CASE("a large weight that is split folds into all its parts", "[passes]") {
+  const Tensor w = random_tensor({2, 20000});
+  const std::string nodes = "a, b = Split<axis = 0>(w)  d = Sub(b, a)  y = Add(d, x) }";
+  const Tensor x = floats({1});
+  const Model folded = model_of("(float[1] x) => (float[] y) { " + nodes, {{"w", w}}, 11);
+  const Model plain = model_of("(float[1] x, float[2,20000] w) => (float[] y) { " + nodes, {}, 11);
+  CHECK(identical(Engine().compile(folded).run({x})[0], Engine().compile(plain).run({x, w})[0]));
+}
+
 TEST_CASE("transformer patterns fuse and keep their meaning", "[passes]") {
   const std::string deviation = "m = ReduceMean<axes = [-1]>(x)  d = Sub(x, m)";
   const std::string spread =
