@@ -21,12 +21,15 @@ bool is_single(const Editor& editor, ValueId value) {
 }
 
 /// Whether `node` dequantises a constant, with constants.
+/// Nothing unless `node` dequantizes constants.
+std::optional<Constants> quantized_inputs(const Editor& editor, const Node* node) {
+  if (node == nullptr || node->type != dequantize_type || editor.dims(node->outputs[0]) == nullptr)
+    return std::nullopt;
+  return constant_inputs(editor.graph(), *node);
+}
+
 bool is_quantized_constant(const Editor& editor, const Node* node) {
-  return node != nullptr && node->type == dequantize_type &&
-         editor.dims(node->outputs[0]) != nullptr &&
-         std::ranges::all_of(node->inputs, [&](ValueId input) {
-           return input == no_value || editor.graph().constant(input) != nullptr;
-         });
+  return quantized_inputs(editor, node).has_value();
 }
 
 /// A number for each of `channels`, from a constant that has that many or has one.
@@ -168,8 +171,7 @@ void find_integer_products(Graph& graph) {
     if (node.type == "Gather") gather_first(editor, node);
   });
   for (const Node& node : graph.nodes) {
-    if (!is_quantized_constant(editor, &node)) continue;
-    if (auto inputs = constant_inputs(graph, node)) {
+    if (auto inputs = quantized_inputs(editor, &node)) {
       graph.set_constant(node.outputs[0],
                          deferred(std::static_pointer_cast<const Operator>(node.op),
                                   *std::move(inputs), graph.type(node.outputs[0])));
