@@ -61,14 +61,17 @@ void replace_file(const fs::path& path, std::initializer_list<std::string_view> 
   if (error) cannot_write(path, error.value());
   if (fs::is_directory(target, error)) cannot_write(path, EISDIR);
   // The permissions of a missing file are `unknown`, which has every bit set.
-  const auto mode =
-      static_cast<mode_t>(fs::status(target, error).permissions()) & (secret ? 0600U : 0666U);
+  const auto before = static_cast<mode_t>(fs::status(target, error).permissions());
+  const mode_t mode = 0600U | (secret ? 0U : before & 0066U);
   static std::atomic<uint64_t> drafts = 0;
   const fs::path draft =
       target.parent_path() / fmt::format(".troupe-{}-{}.tmp", getpid(), drafts++);
   try {
     fs::remove(draft, error);
-    fill({path, open_as(path, draft, appending | O_CREAT | O_EXCL, mode)});
+    const OutputFile file(path, open_as(path, draft, appending | O_CREAT | O_EXCL, mode));
+    fill(file);
+    // NFS reports a full disk only when a descriptor is closed.
+    if (close(dup(file.descriptor_)) != 0) cannot_write(path, errno);
     if (rename(draft.c_str(), target.c_str()) != 0) cannot_write(path, errno);
   } catch (...) {
     fs::remove(draft, error);

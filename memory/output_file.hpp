@@ -31,8 +31,8 @@ class OutputFile {
 bool is_stream(const std::filesystem::path& path);
 
 /// Writes `parts` end to end. A reader sees all of the old file or all of the new, and a failure
-/// leaves the old one. Links are followed, and nobody gains access. Only its owner can read a
-/// `secret` file. A stream is appended to.
+/// leaves the old one. Links are followed, and no other user gains access. Only its owner can read
+/// a `secret` file. A stream is appended to.
 void replace_file(const std::filesystem::path& path, std::initializer_list<std::string_view> parts,
                   bool secret = false);
 

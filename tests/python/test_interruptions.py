@@ -97,6 +97,12 @@ def test_an_output_keeps_its_link_and_its_permissions() -> None:
     assert b"traceEvents" in Path("private.json").read_bytes()
 
 
+def test_a_read_only_trace_is_replaced_by_one_that_can_grow() -> None:
+    Path("a.trace").chmod(0o400)
+    subprocess.run(words(f"{RUN} --trace a.trace"), check=True, capture_output=True)
+    assert Path("a.trace").stat().st_mode & 0o777 == 0o600
+
+
 def test_a_pipe_is_written_to_and_not_replaced() -> None:
     os.mkfifo("pipe")
     with subprocess.Popen(words("troupe export model.onnx -o pipe")) as process:
