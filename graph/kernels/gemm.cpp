@@ -1,5 +1,6 @@
 #include "graph/kernels/gemm.hpp"
 
+#include <boost/container/small_vector.hpp>
 #include <utility>
 
 #include "graph/kernels/copy.hpp"
@@ -10,116 +11,41 @@
 #define HWY_TARGET_INCLUDE "graph/kernels/gemm.cpp"
 #include <hwy/foreach_target.h>
 
-#include "graph/kernels/panel-inl.hpp"
+#include "graph/kernels/gemm_block-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace troupe::HWY_NAMESPACE {
 namespace {
 
-// The sums for this many rows of a panel fill three quarters of the registers.
-constexpr int64_t block_rows = 6;
 // Longer sums are taken in slices, so that a slice of both operands stays in the L2 cache.
 constexpr int64_t max_depth = 512;
-// Up to this many rows wait on memory, which is fastest when it is read from start to end.
-constexpr int64_t few_rows = 4;
 // From this many rows on, 16-bit weights are widened once, rather than by each block of rows.
 constexpr int64_t many_rows = 48;
 
-/// A few rows times one slice of one panel.
-struct Block {
-  const float* a;
-  int64_t a_stride;
-  const float* b;
+/// Calls `visit(first, rows)` for each run of rows that is computed.
+template <class Visit>
+HWY_INLINE void for_runs(const Gemm& g, const Visit& visit) {
+  if (g.runs.empty()) return visit(0, g.m);
+  for (const auto [first, rows] : g.runs) visit(first, rows);
+}
+
+/// Cuts `m` rows into blocks that differ by at most one row, and calls `visit(rows, count)` for the
+/// blocks of each height.
+template <class Visit>
+HWY_INLINE void for_heights(int64_t m, const Visit& visit) {
+  const int64_t count = ceil_div(m, block_rows);
+  // Most often the height is known without a division.
+  const int64_t rows = count >= block_rows ? block_rows - 1 : (m - 1) / count;
+  const int64_t taller = m - rows * count;
+  visit(rows + 1, taller);
+  if (taller != count) visit(rows, count - taller);
+}
+
+/// Part of the sum over k.
+struct Slice {
+  int64_t k;
   int64_t depth;
-  float* c;
-  int64_t c_stride;
-  int64_t columns;
-  Finish finish;
-  bool first_slice;
-  bool last_slice;
-  /// Memory to pull into the cache meanwhile: from byte `fetch`, and `fetch_step` for each k.
-  const float* next;
-  int64_t fetch;
-  int64_t fetch_step;
 };
-
-template <DType Type, int64_t Rows, int64_t Vectors>
-void multiply(const Block& block) {
-  constexpr bool narrow = Type != DType::float32;
-  constexpr int64_t row_words = Vectors * lanes / (narrow ? 2 : 1);
-  Vec sums[Rows][Vectors];
-  const float* a[Rows];
-#pragma GCC unroll 8
-  for (int64_t r = 0; r < Rows; ++r) {
-    a[r] = block.a + r * block.a_stride;
-#pragma GCC unroll 4
-    for (int64_t v = 0; v < Vectors; ++v) {
-      sums[r][v] = splat(0);
-      prefetch<1>(block.c + r * block.c_stride + v * lanes);
-    }
-  }
-
-  const float* b = block.b;
-  const float* const next = block.next;
-  int64_t fetch = block.fetch;
-  const int64_t fetch_step = block.fetch_step;
-  const int64_t depth = block.depth;
-#pragma GCC unroll 2
-  for (int64_t k = 0; k < depth; ++k, b += row_words, fetch += fetch_step) {
-    prefetch<2>(next, fetch);
-    if constexpr (Vectors * lanes > 32) prefetch<2>(next, fetch + 64);
-    Vec row[Vectors];
-#pragma GCC unroll 4
-    for (int64_t v = 0; v < Vectors; ++v) {
-      row[v] = load_packed<Type>(b, v);
-      if (v * 16 < row_words) prefetch<1>(b + v * 16, Rows <= few_rows ? 4096 : 1024);
-    }
-#pragma GCC unroll 8
-    for (int64_t r = 0; r < Rows; ++r) {
-      const Vec factor = splat(a[r][k]);
-#pragma GCC unroll 4
-      for (int64_t v = 0; v < Vectors; ++v) sums[r][v] = hn::MulAdd(factor, row[v], sums[r][v]);
-    }
-  }
-
-  // Local copies, as the stores below could otherwise alias them.
-  const Finish finish = block.finish;
-  float* const c = block.c;
-  const int64_t c_stride = block.c_stride;
-  const bool first_slice = block.first_slice;
-  const bool last_slice = block.last_slice;
-  const int64_t columns = block.columns;
-#pragma GCC unroll 8
-  for (int64_t r = 0; r < Rows; ++r) {
-#pragma GCC unroll 4
-    for (int64_t v = 0; v < Vectors; ++v) {
-      const int64_t at = r * c_stride + v * lanes;
-      const int64_t n = narrow || v == Vectors - 1 ? columns - v * lanes : lanes;
-      if (narrow && n <= 0) break;
-      const Vec sum = first_slice ? add_terms(finish, sums[r][v], at, v * lanes, n)
-                                  : sums[r][v] + load(c + at, n);
-      store(last_slice ? clamp(finish, sum) : sum, c + at, n);
-    }
-  }
-}
-
-using Kernels = std::array<void (*)(const Block&), block_rows>;
-
-// NOLINTBEGIN(modernize-avoid-c-style-cast): it takes the enum argument for a cast.
-template <DType Type, int64_t Vectors>
-constexpr Kernels by_rows{&multiply<Type, 1, Vectors>, &multiply<Type, 2, Vectors>,
-                          &multiply<Type, 3, Vectors>, &multiply<Type, 4, Vectors>,
-                          &multiply<Type, 5, Vectors>, &multiply<Type, 6, Vectors>};
-// NOLINTEND(modernize-avoid-c-style-cast)
-
-const Kernels& kernels_for(DType type, int64_t vectors) {
-  static constexpr auto wide = []<int64_t... V>(std::integer_sequence<int64_t, V...>) {
-    return std::array{by_rows<DType::float32, V + 1>...};
-  }(std::make_integer_sequence<int64_t, panel_vectors>{});
-  if (type == DType::bfloat16) return by_rows<DType::bfloat16, panel_vectors>;
-  if (type == DType::float16) return by_rows<DType::float16, panel_vectors>;
-  return wide[static_cast<size_t>(vectors - 1)];
-}
 
 /// Row `k` of the panel that starts at `column`.
 const float* panel_row(const Gemm& g, int64_t column, int64_t k) {
@@ -137,67 +63,120 @@ void widen(const float* narrow, int64_t depth, int64_t vectors, float* wide) {
   }
 }
 
+template <bool Alone>
+Kernel kernel_for(DType type, int64_t rows, int64_t vectors) {
+  if (type == DType::float32) return kernel_of<DType::float32, Alone>(rows, vectors);
+  if (type == DType::bfloat16) return kernel_of<DType::bfloat16, Alone>(rows, vectors);
+  return kernel_of<DType::float16, Alone>(rows, vectors);
+}
+
+/// Runs a kernel on a panel that ends within a vector, in a buffer where whole vectors have room.
+HWY_NOINLINE void multiply_ragged(Kernel kernel, Blocks& given, int64_t rows, int64_t count,
+                                  int64_t columns) {
+  HWY_ALIGN float bias[panel]{};
+  HWY_ALIGN float room[block_rows * panel]{};
+  const int64_t stride = given.c_stride;
+  const auto copy = [&](const float* from, int64_t from_stride, float* to, int64_t to_stride) {
+    for (int64_t r = 0; r < rows; ++r)
+      std::copy_n(from + r * from_stride, columns, to + r * to_stride);
+  };
+  if (given.finish.bias != nullptr) std::copy_n(given.finish.bias, columns, bias);
+  for (; count > 0; --count, given.c += rows * stride) {
+    Blocks block = given;
+    block.c = room;
+    block.c_stride = panel;
+    block.finish.bias = bias;
+    if (given.finish.residual != nullptr) {
+      copy(given.finish.residual, stride, room, panel);
+      block.finish.residual = room;
+      given.finish.residual += rows * stride;
+    }
+    kernel(block, 1);
+    copy(room, panel, given.c, stride);
+    given.a = block.a;
+  }
+}
+
 /// One slice of one panel, for all rows. Each block of rows fetches its share of `next`.
-void multiply_panel(const Gemm& g, int64_t column, int64_t k, int64_t depth, const float* next) {
+HWY_FLATTEN void multiply_panel(const Gemm& g, int64_t column, const Slice& slice,
+                                const float* next) {
   const int64_t columns = std::min(panel, g.n - column);
   const int64_t vectors = ceil_div(columns, lanes);
-  const bool widened = g.b_type != DType::float32 && g.m >= many_rows;
-  const Kernels& kernels = kernels_for(widened ? DType::float32 : g.b_type, vectors);
-  const int64_t row_bytes = panel * (g.b_type == DType::float32 ? 4 : 2);
-  const int64_t blocks = ceil_div(g.m, block_rows);
-  const int64_t short_rows = g.m / blocks;
-  const int64_t long_blocks = g.m % blocks;
-  Block block{.a_stride = g.a_stride,
-              .b = panel_row(g, column, k),
-              .depth = depth,
-              .c_stride = g.c_stride,
-              .columns = columns,
-              .first_slice = k == 0,
-              .last_slice = k + depth == g.k};
+  Blocks blocks{.a_stride = g.a_stride,
+                .b = panel_row(g, column, slice.k),
+                .depth = slice.depth,
+                .c_stride = g.c_stride};
+  DType type = g.b_type;
+  blocks.fetch = reinterpret_cast<uintptr_t>(next != nullptr ? next : blocks.b);
+  if (next != nullptr) {
+    const int64_t turn_bytes = unrolled * panel * (type == DType::float32 ? 4 : 2);
+    blocks.fetch_step = ceil_div(turn_bytes, ceil_div(g.m, block_rows));
+  }
   HWY_ALIGN float wide[max_depth * panel];
-  if (widened) {
-    (g.b_type == DType::float16 ? widen<DType::float16> : widen<DType::bfloat16>)(block.b, depth,
-                                                                                  vectors, wide);
-    block.b = wide;
+  if (type != DType::float32 && g.m >= many_rows) {
+    (type == DType::float16 ? widen<DType::float16> : widen<DType::bfloat16>)(blocks.b, slice.depth,
+                                                                              vectors, wide);
+    blocks.b = wide;
+    type = DType::float32;
   }
-  block.next = next != nullptr ? next : block.b;
-  if (next != nullptr) block.fetch_step = std::min<int64_t>(ceil_div(row_bytes, blocks), 128);
-  for (int64_t row = 0, index = 0; index < blocks; ++index) {
-    const int64_t rows = short_rows + (index < long_blocks ? 1 : 0);
-    block.a = g.a + row * g.a_stride + k;
-    block.c = g.c + row * g.c_stride + column;
-    block.finish = g.finish.from(row * g.c_stride + column, column);
-    kernels[static_cast<size_t>(rows - 1)](block);
-    if (block.last_slice && g.finish.activation != nullptr) {
-      g.finish.activation->apply(block.c, rows, columns, g.c_stride);
+  for_runs(g, [&](int64_t first, int64_t m) {
+    const int64_t offset = first * g.c_stride + column;
+    blocks.a = g.a + first * g.a_stride + slice.k;
+    blocks.c = g.c + offset;
+    blocks.finish = g.finish.from(offset, column);
+    if (slice.k != 0) {
+      blocks.finish.bias = nullptr;
+      blocks.finish.residual = blocks.c;
     }
-    block.fetch += block.fetch_step * depth;
-    row += rows;
-  }
+    if (slice.k + slice.depth != g.k) {
+      blocks.finish.low = -INFINITY;
+      blocks.finish.high = INFINITY;
+    }
+    for_heights(m, [&](int64_t rows, int64_t count) {
+      const Kernel kernel = m <= block_rows ? kernel_for<true>(type, rows, vectors)
+                                            : kernel_for<false>(type, rows, vectors);
+      columns % lanes == 0 ? kernel(blocks, count)
+                           : multiply_ragged(kernel, blocks, rows, count, columns);
+    });
+  });
 }
 
 void multiply_all(const Gemm& g) {
   if (g.m == 0) return;
   const int64_t slices = std::max<int64_t>(ceil_div(g.k, max_depth), 1);
-  const int64_t slice_depth = round_up(ceil_div(g.k, slices), 16);
-  if (g.m <= few_rows && g.k > 0) {
+  const int64_t depth = slices == 1 ? g.k : round_up(ceil_div(g.k, slices), 16);
+  const auto slice_at = [&](int64_t index) {
+    return Slice{index * depth, std::min(depth, g.k - index * depth)};
+  };
+  const auto activate = [&](int64_t column, int64_t end) {
+    if (g.finish.activation == nullptr) return;
+    for_runs(g, [&](int64_t first, int64_t m) {
+      g.finish.activation->apply(g.c + first * g.c_stride + column, m, end - column, g.c_stride);
+    });
+  };
+  // One block of rows reads the weights from start to end, which is what memory is fastest at.
+  if (g.m <= block_rows) {
     for (int64_t column = 0; column < g.n; column += panel) {
-      for (int64_t k = 0; k < g.k; k += slice_depth) {
-        multiply_panel(g, column, k, std::min(slice_depth, g.k - k), nullptr);
-      }
+      for (int64_t i = 0; i < slices; ++i) multiply_panel(g, column, slice_at(i), nullptr);
     }
-    return;
+    return activate(0, g.n);
   }
-  for (int64_t slice = 0, k = 0; slice < slices; ++slice, k += slice_depth) {
-    const int64_t depth = std::min(slice_depth, g.k - k);
+  // An activation wants rows that are long, but still in the cache.
+  constexpr int64_t activated = 12 * panel;
+  for (int64_t i = 0; i < slices; ++i) {
+    const Slice slice = slice_at(i);
     for (int64_t column = 0; column < g.n; column += panel) {
+      const int64_t end = std::min(column + panel, g.n);
       const float* next = g.upcoming;
-      if (column + panel < g.n) {
-        next = panel_row(g, column + panel, k);
-      } else if (slice + 1 < slices) {
-        next = panel_row(g, 0, k + depth);
+      if (end < g.n) {
+        next = panel_row(g, end, slice.k);
+      } else if (i + 1 < slices) {
+        next = panel_row(g, 0, slice.k + slice.depth);
       }
-      multiply_panel(g, column, k, depth, next);
+      multiply_panel(g, column, slice, next);
+      if (i + 1 == slices && (end == g.n || end % activated == 0)) {
+        activate(column / activated * activated, end);
+      }
     }
   }
 }
@@ -325,7 +304,17 @@ void gemm(const Gemm& product, Workers& workers) {
   const GemmTiles tiles(product.m, product.n, 192, max_panels, workers.tiles_for(ns));
   workers.parallel_for(tiles.count(), ns, [&](int64_t index, Scratch&) {
     const auto tile = tiles[index];
-    gemm(product.part(tile.row, tile.rows, tile.column, tile.columns));
+    // The tile's rows are counted among those that are computed.
+    boost::container::small_vector<Gemm::Run, 16> runs;
+    for (int64_t before = 0; const auto [first, rows] : product.runs) {
+      const int64_t begin = std::max<int64_t>(tile.row - before, 0);
+      const int64_t end = std::min(tile.row + tile.rows - before, rows);
+      if (begin < end) runs.push_back({first + begin, end - begin});
+      before += rows;
+    }
+    Gemm part = product.part(runs.empty() ? tile.row : 0, tile.rows, tile.column, tile.columns);
+    part.runs = {runs.data(), runs.size()};
+    gemm(part);
   });
 }
 

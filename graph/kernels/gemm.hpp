@@ -6,6 +6,7 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 
 #include "graph/kernels/finish.hpp"
 #include "graph/kernels/workers.hpp"
@@ -22,6 +23,11 @@ struct Matrix {
 
 /// c = finish(a b), where a is m by k and b is k by n.
 struct Gemm {
+  struct Run {
+    int64_t first;
+    int64_t rows;
+  };
+
   int64_t m;
   int64_t n;
   int64_t k;
@@ -35,6 +41,8 @@ struct Gemm {
   const float* upcoming = nullptr;
   /// With a 16-bit type, `packed_b` holds two elements in each word.
   DType b_type = DType::float32;
+  /// If there are any, only these rows are computed, and `m` is their number.
+  std::span<const Run> runs;
 
   /// The part of the product that gives these rows and columns. `column` starts a panel.
   [[nodiscard]] Gemm part(int64_t row, int64_t rows, int64_t column, int64_t columns) const;

@@ -34,10 +34,14 @@ HWY_INLINE float sum_of(Vec v) { return hn::GetLane(hn::SumOfLanes(Floats{}, v))
 
 /// Starts to bring an address into the cache of this `Level`. It may lie outside any object.
 template <int Level>
-HWY_INLINE void prefetch(const void* base, int64_t bytes = 0) {
-  const uintptr_t address = reinterpret_cast<uintptr_t>(base) + static_cast<uintptr_t>(bytes);
+HWY_INLINE void prefetch(uintptr_t address) {
   // NOLINTNEXTLINE(performance-no-int-to-ptr)
   __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 4 - Level);
+}
+
+template <int Level>
+HWY_INLINE void prefetch(const void* base, int64_t bytes = 0) {
+  prefetch<Level>(reinterpret_cast<uintptr_t>(base) + static_cast<uintptr_t>(bytes));
 }
 
 /// Loads the first `n` lanes, or all if there are fewer, and zeroes the rest.
@@ -141,16 +145,20 @@ HWY_INLINE Vec hyperbolic_tangent(Vec x) {
 /// Past this many standard deviations, the normal distribution's tail counts as 0.
 inline constexpr float tail_end = 12;
 
-/// The normal distribution's mass above `z`, for z in [0, tail_end], within 1e-7.
-HWY_INLINE Vec normal_tail(Vec z) {
-  const Vec exponent = at_least(
-      polynomial(z, -9.82307749e-07F, 1.67774039e-05F, -7.8183205e-05F, -0.000395617772F,
-                 0.00739303054F, -0.0527144597F, -0.459140477F, -1.15111286F, -0.999999856F),
-      splat(-127));
-  const Vec rounded = exponent + splat(rounder);
-  const Vec fraction = exponent - (rounded - splat(rounder));
+/// 2^x for x up to 127, within 2e-7 of the result. Results too small to be normal are 0.
+HWY_INLINE Vec two_to_the(Vec x) {
+  x = at_least(x, splat(-127));
+  const Vec rounded = x + splat(rounder);
+  const Vec fraction = x - (rounded - splat(rounder));
   return power_of_two(rounded) * polynomial(fraction, 0.00132647712F, 0.00967151381F, 0.0555073365F,
                                             0.240222421F, 0.693146978F, 1.0F);
+}
+
+/// The normal distribution's mass above `z`, for z in [0, tail_end], within 1e-7.
+HWY_INLINE Vec normal_tail(Vec z) {
+  return two_to_the(polynomial(z, -9.82307749e-07F, 1.67774039e-05F, -7.8183205e-05F,
+                               -0.000395617772F, 0.00739303054F, -0.0527144597F, -0.459140477F,
+                               -1.15111286F, -0.999999856F));
 }
 
 HWY_INLINE Vec error_function(Vec x) {

@@ -36,19 +36,23 @@ HWY_INLINE Vec patch(Vec y, Mask in_range, Vec x, float (*exact)(float)) {
   return hn::IfThenElse(in_range, y, load(values.data()));
 }
 
-/// Applies a function that needs many registers to vectors in memory. A loop of independent
+constexpr bool is_transcendental(Primitive primitive) {
+  return primitive >= Primitive::exp && primitive <= Primitive::cos;
+}
+
+/// Applies a function that needs many registers to `count` vectors in memory. A loop of independent
 /// vectors hides the latency of its polynomial.
-HWY_NOINLINE TROUPE_FLATTEN void transcendental(Primitive primitive, Vec* values, size_t count) {
+HWY_NOINLINE TROUPE_FLATTEN void transcendental(Primitive primitive, const float* from, float* to,
+                                                int64_t count) {
   const Floats d;
   const auto map = [&](const auto& function) HWY_ATTR {
-    size_t i = 0;
-    for (; i + 4 <= count; i += 4) {
-      const std::array results{function(values[i]), function(values[i + 1]),
-                               function(values[i + 2]), function(values[i + 3])};
+    const auto at = [&](int64_t i) HWY_ATTR { return function(load(from + i * lanes)); };
+    for (; count >= 4; count -= 4, from += 4 * lanes, to += 4 * lanes) {
+      const std::array results{at(0), at(1), at(2), at(3)};
 #pragma GCC unroll 4
-      for (size_t j = 0; j < 4; ++j) values[i + j] = results[j];
+      for (size_t j = 0; j < 4; ++j) store(results[j], to + j * lanes);
     }
-    for (; i < count; ++i) values[i] = function(values[i]);
+    for (; count > 0; --count, from += lanes, to += lanes) store(at(0), to);
   };
   const auto above = [](Vec x, float low)
                          HWY_ATTR { return hn::And(x > splat(low), x < splat(1e38F)); };
@@ -142,7 +146,8 @@ void run_block(Code code, const VectorCode::Input* inputs, float* out, int64_t a
         case Primitive::round: map([](Vec a) HWY_ATTR { return hn::Round(a); }); break;
         default:
           spill();
-          transcendental(step.primitive, spilled.data(), Width);
+          auto* const values = reinterpret_cast<float*>(spilled.data());
+          transcendental(step.primitive, values, values, Width);
           each([&](size_t i) HWY_ATTR { acc[i] = spilled[i]; });
       }
     }
@@ -158,6 +163,12 @@ HWY_NOINLINE TROUPE_FLATTEN void run_code(Code code, const VectorCode::Input* in
                                           int64_t count) {
   constexpr int64_t widest = registers == 32 ? 16 : 12;
   int64_t at = 0;
+  // A lone function has nothing to keep in the accumulator.
+  if (code.size() == 2 && code[0].source == Source::input && !inputs[code[0].index].repeated &&
+      is_transcendental(code[1].primitive)) {
+    transcendental(code[1].primitive, inputs[code[0].index].data, out, count / lanes);
+    at = count / lanes * lanes;
+  }
   for (; at + widest * lanes <= count; at += widest * lanes) {
     run_block<widest>(code, inputs, out, at, 0);
   }
