@@ -37,9 +37,16 @@ struct AttentionProblem {
   float fill;
   /// Optional, queries by keys.
   Heads<const float> bias;
+  /// Optional, for each batch: only this many queries are computed, and the others give zeros.
+  const int64_t* counts = nullptr;
+
+  /// How many keys are left to a query once the hidden ones at the end are dropped. A key is hidden
+  /// if it is filled or biased with -1e9 or less, unless they all are.
+  [[nodiscard]] int64_t visible_keys(int64_t batch, int64_t head, int64_t query) const;
 };
 
-/// Scores exist only a few rows at a time, in scratch memory, and nothing is transposed.
+/// Scores exist only a few rows at a time, in scratch memory, and nothing is transposed. Hidden
+/// keys at the end, which is what padding and causal masks make, are not read.
 void attention(const AttentionProblem& problem, Workers& workers);
 
 }  // namespace troupe

@@ -26,6 +26,7 @@ class LayerNorm final : public Operator {
       : Operator({.in_place = {0}}), axis_(axis), epsilon_(epsilon), centered_(centered) {}
 
   [[nodiscard]] size_t axis(size_t rank) const { return normalize_axis(axis_, rank); }
+  [[nodiscard]] float epsilon() const { return epsilon_; }
   void infer(Inference& in) const override;
   void run(const Invocation& call) const override;
 

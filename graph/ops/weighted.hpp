@@ -57,6 +57,9 @@ class Weighted : public Operator {
 /// MatMul by a constant matrix.
 class Linear final : public Weighted {
  public:
+  /// An optional input: see `RealTokens`.
+  static constexpr size_t real_tokens = residual + 1;
+
   explicit Linear(const Shape& weight_shape) : Weighted(weight_shape, 1) {}
 
   [[nodiscard]] size_t output_channel_axis(size_t rank) const override { return rank - 1; }

@@ -45,6 +45,7 @@ void optimize(Graph& graph, bool fuse, bool rounds_weights) {
     fuse_activations(graph);
     fuse_quantization(graph);
     gather_early(graph);
+    skip_padding(graph);
   }
   choose_layouts(graph);
   if (rounds_weights) round_weights(graph);

@@ -40,6 +40,7 @@ void fuse_elementwise(Graph& graph);
 void fuse_activations(Graph& graph);
 void fuse_quantization(Graph& graph);
 void gather_early(Graph& graph);
+void skip_padding(Graph& graph);
 
 void choose_layouts(Graph& graph);
 /// The one pass that changes answers by more, and runs only on request.

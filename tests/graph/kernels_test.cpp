@@ -154,6 +154,27 @@ TEST_CASE_METHOD(EachTarget, "fused attention equals its parts", "[kernels]") {
   }
 }
 
+TEST_CASE_METHOD(EachTarget, "attention leaves out only keys that have no weight", "[kernels]") {
+  const Model model = model_of(
+      R"((float[1,2,n,5] q, float[1,2,5,n] k, float[1,2,n,70] v, float[r,n] bias) => (float[] y) {
+      s = MatMul(q, k)  biased = Add(bias, s)  p = Softmax(biased)  y = MatMul(p, v) })");
+  constexpr int64_t n = 100;
+  using Rule = float (*)(int64_t, int64_t);
+  for (const auto& [rows, rule] : std::vector<std::pair<int64_t, Rule>>{
+           {n, [](int64_t row, int64_t key) { return key > row ? -INFINITY : 0.0F; }},
+           {n, [](int64_t row, int64_t key) { return key > 98 - row ? -3e38F : 0.0F; }},
+           {1, [](int64_t, int64_t key) { return key > 20 || key == 3 ? -1e9F : 0.0F; }},
+           {1, [](int64_t, int64_t key) { return key > 20 ? -1e9F : -0.99999999e9F; }},
+           {1, [](int64_t, int64_t) { return -INFINITY; }}}) {
+    const Tensor bias(DType::float32, {rows, n});
+    for (int64_t at = 0; at < rows * n; ++at) bias.data<float>()[at] = rule(at / n, at % n);
+    const std::vector<Input> inputs{random_tensor({1, 2, n, 5}), random_tensor({1, 2, 5, n}, 2),
+                                    random_tensor({1, 2, n, 70}, 3), bias};
+    CHECK(difference(run(model, inputs), Engine({.fuse = false}).compile(model).run(inputs)[0]) <
+          1e-6);
+  }
+}
+
 TEST_CASE("pooling is the same in either layout", "[kernels]") {
   std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed): the cases must repeat.
   const auto upto = [&](unsigned most) { return 1 + static_cast<int64_t>(random() % most); };

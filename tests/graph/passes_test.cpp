@@ -110,6 +110,55 @@ TEST_CASE("only the position that a Gather reads is computed", "[passes]") {
   }
 }
 
+TEST_CASE("padded tokens are computed only if they are read", "[passes]") {
+  const auto layer = [](const char* in, const char* out) {
+    return fmt::format(R"(
+        {1}q0 = MatMul({0}, w1)  {1}q1 = Reshape({1}q0, cut)  {1}q = Transpose<perm = [0, 2, 1, 3]>({1}q1)
+        {1}k0 = MatMul({0}, w2)  {1}k1 = Reshape({1}k0, cut)  {1}k = Transpose<perm = [0, 2, 3, 1]>({1}k1)
+        {1}v0 = MatMul({0}, w3)  {1}v1 = Reshape({1}v0, cut)  {1}v = Transpose<perm = [0, 2, 1, 3]>({1}v1)
+        {1}s = MatMul({1}q, {1}k)  {1}m = Add({1}s, bias)  {1}p = Softmax({1}m)  {1}o = MatMul({1}p, {1}v)
+        {1}t = Transpose<perm = [0, 2, 1, 3]>({1}o)  {1}f = Reshape({1}t, flat)  {1}g = MatMul({1}f, w1)
+        {1}r = Add({1}g, {0})  {1} = LayerNormalization({1}r, b1, b2) )",
+                       in, out);
+  };
+  Initializers constants = weights();
+  constants.insert({{"cut", ints({0, 0, 2, 4})}, {"flat", ints({0, 0, 8})}, {"i1", ints({1})}});
+  // The third row is hidden whole, and one token of padding in the second has a share.
+  constexpr int64_t length = 150;
+  const std::array<int64_t, 5> counts{length, 3, 0, 1, 77};
+  const Tensor bias(DType::float32, {5, 1, 1, length});
+  const Tensor shares(DType::float32, {5, length, 1});
+  for (int64_t at = 0; at < bias.count(); ++at) {
+    const bool real = at % length < counts.at(static_cast<size_t>(at / length));
+    bias.data<float>()[at] = real ? 0 : -3e38F;
+    shares.data<float>()[at] = real || at == length + 9 ? 1 : 0;
+  }
+  const Tensor x = random_tensor({5, length, 8});
+  const Tensor one_bias = Tensor::of<float>({1, 1, 1, 3}, {0, 0, -INFINITY});
+  for (const auto& [ending, skips] : std::vector<std::pair<std::string, bool>>{
+           {"y = Gather<axis = 1>(z, i0)", true},
+           {"n = Mul(z, shares)  y = ReduceSum(n, i1)", true},
+           {"y = Gather<axis = 1>(z, i2)", false},
+           {"y = ReduceSum(z, i1)", false},
+           {"l = Log(z)  n = Mul(l, shares)  y = IsNaN(n)", false},
+           {"y = Identity(z)", false}}) {
+    CAPTURE(ending);
+    const Model model =
+        model_of("(float[a,b,8] x, float[c,1,1,d] bias, float[e,f,1] shares) => (float[] y) {" +
+                     layer("x", "h") + layer("h", "z") + ending + "}",
+                 constants);
+    const Predictor fused = Engine().compile(model);
+    const Predictor plain = Engine({.fuse = false}).compile(model);
+    for (const auto& inputs : std::vector<std::vector<Input>>{
+             {x, bias, shares},
+             {x, bias, random_tensor({1, length, 1})},
+             {random_tensor({4, 3, 8}), one_bias, random_tensor({4, 3, 1})}}) {
+      CHECK(difference(fused.run(inputs)[0], plain.run(inputs)[0]) < 1e-5);
+    }
+    CHECK((nodes_run(fused, {x, bias, shares}).find("RealTokens") != std::string::npos) == skips);
+  }
+}
+
 TEST_CASE("convolutions absorb what follows, and change layout only at the ends", "[passes]") {
   const std::string conv = "h = Conv<pads = [1, 1, 1, 1]>(x, k, b1)";
   for (const Case& given : std::vector<Case>{
