@@ -163,10 +163,11 @@ void attend(const AttentionProblem& p, int64_t batch, int64_t head, int64_t firs
 void attend_all(const AttentionProblem& p, Workers& workers) {
   const int64_t heads = p.batches * p.heads;
   const double head_ns = 1000 + gemm_ns(p.queries, p.keys, p.depth + p.value_depth + 32);
-  // A head is split only if there are too few to go round, as each part packs its keys again.
+  // Each part packs its keys again, so parts are small only if there are too few heads to go round.
   const int64_t wanted = workers.tiles_for(head_ns * static_cast<double>(heads));
   const int64_t blocks = ceil_div(p.queries, block_queries);
-  const int64_t parts = std::min(ceil_div(wanted, heads), ceil_div(blocks, 2));
+  const int64_t part_blocks = heads >= 2 * workers.count() ? 20 : 2;
+  const int64_t parts = std::min(ceil_div(wanted, heads), ceil_div(blocks, part_blocks));
   const auto query = [&](int64_t part) {
     return std::min(Workers::share(blocks, parts, part) * block_queries, p.queries);
   };

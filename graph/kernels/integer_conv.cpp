@@ -1,6 +1,7 @@
 // Each group's weights are packed as panels a few vectors wide, in which a 32-bit lane holds four
-// consecutive weights of one filter. Then come each filter's sum and its zero point, and whether
-// any two neighbouring weights are large enough for their products to overflow 16 bits.
+// consecutive weights of one filter. Then come each filter's sum and its zero point, whether any
+// two neighbouring weights are large enough for their products to overflow 16 bits, and for each
+// span of each panel the greatest squared length of the weights in half a lane.
 //
 // Activations are made unsigned and weights signed, which is what VNNI multiplies, and zero points
 // are taken out afterwards: sum (a - za)(b - zb) = sum a b - za sum (b - zb) - zb sum a.
@@ -19,157 +20,28 @@
 #define HWY_TARGET_INCLUDE "graph/kernels/integer_conv.cpp"
 #include <hwy/foreach_target.h>
 
-#include "graph/kernels/quantize-inl.hpp"
+#include "graph/kernels/integer_block-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace troupe::HWY_NAMESPACE {
 namespace {
 
-constexpr int64_t block_rows = 6;
-constexpr int64_t panel_vectors = registers / 8;
-constexpr int64_t panel = panel_vectors * lanes;
-
-/// How the four products in a lane are taken.
-enum class Method : uint8_t {
-  vnni,
-  /// In pairs of bytes, whose sums have 16 bits. It is only for weights that cannot overflow them.
-  byte_pairs,
-  /// A part at a time, each widened first. Activations are split into their parts once for a tile.
-  widened,
-};
-
-#if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
-using Int16s = hn::Repartition<int16_t, Floats>;
-constexpr int parts = 2;
-constexpr std::array methods{Method::vnni, Method::byte_pairs, Method::widened};
-
-bool has_vnni() {
-  return HWY_TARGET == HWY_AVX3 ? __builtin_cpu_supports("avx512vnni") != 0
-                                : __builtin_cpu_supports("avxvnni") != 0;
-}
-
-template <bool Signed>
-HWY_INLINE IntVec part_of(IntVec bytes, int part) {
-  const auto words =
-      hn::BitCast(std::conditional_t<Signed, Int16s, hn::RebindToUnsigned<Int16s>>{}, bytes);
-  return hn::BitCast(Int32s{}, hn::ShiftRight<8>(part == 0 ? hn::ShiftLeft<8>(words) : words));
-}
-
-// Highway 1.0 has no names for the first two instructions. The third is written out too, as GCC
-// would otherwise put off the additions and run out of registers.
-template <Method M>
-HWY_INLINE IntVec add_products(IntVec sum, IntVec a, IntVec b) {
-  alignas(64) static constexpr std::array<int16_t, 32> ones = [] {
-    std::array<int16_t, 32> all{};
-    all.fill(1);
-    return all;
-  }();
-  IntVec product;
-  if constexpr (M == Method::vnni && HWY_TARGET == HWY_AVX3) {
-    asm("vpdpbusd %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
-  } else if constexpr (M == Method::vnni) {
-    asm("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sum.raw) : "x"(a.raw), "x"(b.raw));
-  } else if constexpr (M == Method::byte_pairs) {
-    asm("vpmaddubsw %3, %2, %1; vpmaddwd %4, %1, %1; vpaddd %1, %0, %0"
-        : "+v"(sum.raw), "=&v"(product.raw)
-        : "v"(a.raw), "v"(b.raw), "m"(ones));
-  } else {
-    asm("vpmaddwd %3, %2, %1; vpaddd %1, %0, %0"
-        : "+v"(sum.raw), "=&v"(product.raw)
-        : "v"(a.raw), "v"(b.raw));
-  }
-  return sum;
-}
-#else
-constexpr int parts = 4;
-constexpr std::array methods{Method::widened, Method::widened, Method::widened};
-
-bool has_vnni() { return false; }
-
-template <bool Signed>
-HWY_INLINE IntVec part_of(IntVec bytes, int part) {
-  const IntVec number = hn::ShiftRight<24>(hn::ShiftLeftSame(bytes, 8 * part));
-  return Signed ? number : number & hn::Set(Int32s{}, 0xFF);
-}
-
-template <Method M>
-HWY_INLINE IntVec add_products(IntVec sum, IntVec a, IntVec b) {
-  return sum + a * b;
-}
-#endif
-
-/// A few rows times one panel.
-struct Block {
-  const uint8_t* a;
-  int64_t a_stride;
-  const int32_t* b;
-  int64_t quads;
-  /// The rows' sums, one row after another.
-  int32_t* sums;
-  /// Memory to pull into the cache meanwhile: from byte `fetch`, and `fetch_step` for each quad.
-  int64_t fetch;
-  int64_t fetch_step;
-};
-
-template <Method M, int64_t Rows, int64_t Vectors>
-void multiply(const Block& block) {
-  constexpr int steps = M == Method::widened ? parts : 1;
-  IntVec sums[Rows * Vectors];
-#pragma GCC unroll 24
-  for (IntVec& sum : sums) sum = hn::Zero(Int32s{});
-  const int64_t stride = block.a_stride;
-#pragma GCC unroll 4
-  for (int step = 0; step < steps; ++step) {
-    const uint8_t* a = block.a + step * (stride / steps);
-    const int32_t* b = block.b;
-    int64_t fetch = block.fetch;
-    for (int64_t quad = 0; quad < block.quads; ++quad, a += 4, b += Vectors * lanes) {
-      if (step == 0) prefetch<2>(block.b, std::exchange(fetch, fetch + block.fetch_step));
-      IntVec weights[Vectors];
-#pragma GCC unroll 4
-      for (int64_t v = 0; v < Vectors; ++v) {
-        weights[v] = hn::LoadU(Int32s{}, b + v * lanes);
-        if (steps > 1) weights[v] = part_of<true>(weights[v], step);
-        if (step == 0 && v * lanes % 16 == 0) prefetch<1>(b + v * lanes, 1024);
-      }
-#pragma GCC unroll 8
-      for (int64_t r = 0; r < Rows; ++r) {
-        int32_t four = 0;
-        std::memcpy(&four, a + r * stride, sizeof(four));
-        const IntVec factor = hn::Set(Int32s{}, four);
-#pragma GCC unroll 4
-        for (int64_t v = 0; v < Vectors; ++v) {
-          sums[r * Vectors + v] = add_products<M>(sums[r * Vectors + v], factor, weights[v]);
-        }
-      }
-    }
-  }
-  int32_t* const out = block.sums;
-#pragma GCC unroll 24
-  for (int64_t i = 0; i < Rows * Vectors; ++i) hn::StoreU(sums[i], Int32s{}, out + i * lanes);
-}
-
-template <Method M, int64_t... I>
-constexpr auto make_kernels(std::integer_sequence<int64_t, I...> /*indices*/) {
-  // NOLINTNEXTLINE(modernize-avoid-c-style-cast): it takes the enum argument for a cast.
-  return std::array{&multiply<M, I % block_rows + 1, I / block_rows + 1>...};
-}
-
-/// By method, and then by vectors and rows.
-constexpr auto sizes = std::make_integer_sequence<int64_t, block_rows * panel_vectors>{};
-constexpr std::array kernels{make_kernels<methods[0]>(sizes), make_kernels<methods[1]>(sizes),
-                             make_kernels<methods[2]>(sizes)};
+using namespace integers;
 
 /// Where the parts of a group's packed weights are.
 struct Packing {
   int64_t quads;
   int64_t width;
 
-  Packing(int64_t k, int64_t n) : quads(ceil_div(k, 4)), width(round_up(n, lanes)) {}
+  Packing(int64_t k, int64_t n) : quads(round_up(k, 8) / 4), width(round_up(n, lanes)) {}
   [[nodiscard]] int64_t sums() const { return quads * width; }
   [[nodiscard]] int64_t zeros() const { return sums() + width; }
   [[nodiscard]] int64_t overflows() const { return zeros() + width; }
-  [[nodiscard]] int64_t words() const { return overflows() + lanes; }
+  [[nodiscard]] int64_t spans() const { return ceil_div(quads, span_quads); }
+  [[nodiscard]] int64_t lengths(int64_t column) const {
+    return overflows() + 1 + column / panel * spans();
+  }
+  [[nodiscard]] int64_t words() const { return round_up(lengths(round_up(width, panel)), lanes); }
 };
 
 int64_t count_words(const IntegerFilters& w) {
@@ -189,6 +61,8 @@ void pack_filters(const IntegerFilters w, int32_t* packed) {
     auto* const bytes = reinterpret_cast<int8_t*>(group + first * packing.quads + column - first);
     const int32_t zero = w.zeros[filter] - flip;
     int64_t sum = 0;
+    int32_t* const lengths = group + packing.lengths(column);
+    std::array<int32_t, 2> squares{};
     // Channels are the innermost axis, as they are in a gathered window.
     for (int64_t tap = 0, k = 0; tap < w.taps; ++tap) {
       const uint8_t* from = w.data + filter * w.filter_stride + tap;
@@ -198,6 +72,9 @@ void pack_filters(const IntegerFilters w, int32_t* packed) {
         sum += weight - zero;
         const int pair = k % 2 == 1 ? weight + bytes[(k & ~3) * width + (k & 2)] : 0;
         if (std::abs(pair) * UINT8_MAX > INT16_MAX) group[packing.overflows()] = 1;
+        if (k % (4 * span_quads) == 0) squares = {};
+        int32_t& length = lengths[k / (4 * span_quads)];
+        length = std::max(length, squares[k & 2 ? 1 : 0] += weight * weight);
       }
     }
     group[packing.sums() + column] = static_cast<int32_t>(sum);
@@ -225,9 +102,14 @@ class Tile {
     const uint8_t* in = p_.in + group * channels_;
     // Room for gathered rows, and then for their parts.
     const int64_t row_bytes = round_up(k_, 64) | 64;
-    auto* const room =
-        reinterpret_cast<uint8_t*>(scratch.floats(tile.rows * row_bytes * (1 + parts) / 4));
-    if (!p_.input.is_signed && k_ % 4 == 0 && std::ranges::all_of(p_.geometry.axes, pointwise)) {
+    const int64_t row_words = tile.rows * row_bytes * (1 + parts) / 4;
+    const int64_t sum_words = (packing_.spans() + 1) * panel;
+    auto* const words = reinterpret_cast<int32_t*>(
+        scratch.floats(row_words + sum_words + blocks() * packing_.spans()));
+    auto* const room = reinterpret_cast<uint8_t*>(words);
+    b_sums_ = words + row_words;
+    a_lengths_ = b_sums_ + sum_words;
+    if (!p_.input.is_signed && k_ % 8 == 0 && std::ranges::all_of(p_.geometry.axes, pointwise)) {
       a_stride_ = p_.geometry.in_channels;
       a_ = in + tile.row * a_stride_;
     } else {
@@ -242,11 +124,13 @@ class Tile {
       row_sums_[row] = static_cast<int32_t>(sum);
     }
     if (method_ == Method::widened) split(room + tile.rows * row_bytes, row_bytes);
+    if (method_ == Method::spans) measure_rows();
   }
 
-  void run() const {
+  HWY_FLATTEN void run() const {
     const auto& table = kernels[static_cast<size_t>(method_)];
-    const int64_t blocks = ceil_div(tile_.rows, block_rows);
+    const int64_t blocks = this->blocks();
+    int64_t activated = tile_.column;
     HWY_ALIGN int32_t sums[block_rows * panel];
     for (int64_t column = tile_.column; column < tile_.column + tile_.columns; column += panel) {
       const int64_t columns = std::min(panel, tile_.column + tile_.columns - column);
@@ -257,7 +141,12 @@ class Tile {
                   .quads = packing_.quads,
                   .sums = sums,
                   .fetch = vectors * lanes * packing_.quads * 4,
-                  .fetch_step = std::min<int64_t>(ceil_div(panel * 4, blocks), 64)};
+                  .fetch_step = std::min<int64_t>(ceil_div(panel * 4, blocks), 64),
+                  .zero = zero(),
+                  .a_lengths = a_lengths_,
+                  .b_lengths = weights_ + packing_.lengths(column),
+                  .b_sums = b_sums_};
+      if (method_ == Method::spans) sum_spans(block.b, block.quads, vectors, zero(), b_sums_);
       const int64_t short_rows = tile_.rows / blocks;
       const int64_t long_blocks = tile_.rows % blocks;
       for (int64_t index = 0, row = 0; index < blocks; ++index) {
@@ -267,7 +156,13 @@ class Tile {
         columns == panel ? finish(sums, row, rows, column, panel)
                          : finish(sums, row, rows, column, columns);
         block.fetch += block.fetch_step * block.quads;
+        block.a_lengths += packing_.spans();
         row += rows;
+      }
+      // An activation wants rows that are long, but still in the cache.
+      const int64_t end = column + columns;
+      if (end == tile_.column + tile_.columns || end - activated >= 12 * panel) {
+        activate(std::exchange(activated, end), end);
       }
     }
   }
@@ -275,7 +170,31 @@ class Tile {
  private:
   [[nodiscard]] Method choose_method() const {
     if (p_.allows_vnni && has_vnni()) return Method::vnni;
-    return weights_[packing_.overflows()] == 0 ? methods[1] : Method::widened;
+    if (weights_[packing_.overflows()] != 0) return Method::widened;
+    // Measuring the rows and summing the weights must each be small beside the product.
+    const bool large =
+        tile_.rows > block_rows && tile_.columns >= 4 * panel && k_ >= 4 * span_quads;
+    return methods[static_cast<size_t>(large ? Method::spans : Method::byte_pairs)];
+  }
+
+  [[nodiscard]] int64_t blocks() const { return ceil_div(tile_.rows, block_rows); }
+  /// The zero point of the activations once they are unsigned.
+  [[nodiscard]] int32_t zero() const { return p_.input.zero + p_.input.flip(); }
+
+  HWY_FLATTEN void measure_rows() {
+    int32_t* length = a_lengths_;
+    for (int64_t block = 0; block < blocks(); ++block) {
+      const int64_t first = Workers::share(tile_.rows, blocks(), block);
+      const int64_t last = Workers::share(tile_.rows, blocks(), block + 1);
+      for (int64_t quad = 0; quad < packing_.quads; quad += span_quads, ++length) {
+        const int64_t quads = std::min(span_quads, packing_.quads - quad);
+        *length = 0;
+        for (int64_t row = first; row < last; ++row) {
+          *length =
+              std::max(*length, squared_length(a_ + row * a_stride_ + quad * 4, quads, zero()));
+        }
+      }
+    }
   }
 
   /// Rewrites each row as its parts, `part_bytes` apart.
@@ -313,7 +232,7 @@ class Tile {
           end = std::copy_n(in + pixel * g.in_channels + t * step, run * channels, end);
         }
       });
-      std::fill(end, row + k_, zero);
+      std::fill(end, row + packing_.quads * 4, zero);
     }
     const int64_t count = flip == 0 ? 0 : tile_.rows * a_stride_;
     for (int64_t i = 0; i < count; ++i) rows[i] ^= flip;
@@ -328,44 +247,57 @@ class Tile {
     const int64_t channel = first_channel_ + column;
     const int64_t offset = (tile_.row + row) * stride + channel;
     const Finish terms = p_.finish.from(offset, channel);
-    const bool staged = p_.output || terms.activation != nullptr;
+    const bool staged = p_.output.has_value();
     const bool has_zeros = has_zeros_;
     const float* const scales = p_.scales;
+    const bool plain = !has_zeros && scales != nullptr && terms.residual == nullptr &&
+                       terms.low == -INFINITY && terms.high == INFINITY;
     HWY_ALIGN float stage[block_rows * panel];
     float* const to = staged ? stage : static_cast<float*>(p_.out) + offset;
     const int64_t to_stride = staged ? width : stride;
     for (int64_t at = 0; at < columns; at += lanes) {
       const int64_t n = columns % lanes == 0 ? lanes : columns - at;
       const IntVec zeros = hn::LoadU(Int32s{}, weights_ + packing_.zeros() + column + at);
-      const IntVec excess = hn::LoadU(Int32s{}, weights_ + packing_.sums() + column + at) *
-                            hn::Set(Int32s{}, p_.input.zero + p_.input.flip());
+      const IntVec excess =
+          hn::LoadU(Int32s{}, weights_ + packing_.sums() + column + at) * hn::Set(Int32s{}, zero());
       const Vec scale =
           scales != nullptr ? load(scales + channel + at, n) * splat(p_.input.scale) : splat(0);
-      for (int64_t r = 0; r < rows; ++r) {
-        IntVec sum = hn::Load(Int32s{}, sums + r * width + at) - excess;
-        if (has_zeros) sum = sum - zeros * hn::Set(Int32s{}, row_sums_[row + r]);
-        const Vec result = scales == nullptr
-                               ? hn::BitCast(Floats{}, sum)
-                               : clamp(terms, add_terms(terms, hn::ConvertTo(Floats{}, sum) * scale,
-                                                        r * stride + at, at, n));
-        store(result, to + r * to_stride + at, staged ? lanes : n);
+      const Vec bias = terms.bias != nullptr ? load(terms.bias + at, n) : splat(0);
+      const auto for_rows = [&](const auto& convert) HWY_ATTR {
+#pragma GCC unroll 6
+        for (int64_t r = 0; r < rows; ++r) {
+          const IntVec sum = hn::Load(Int32s{}, sums + r * width + at) - excess;
+          store(convert(sum, r), to + r * to_stride + at, staged ? lanes : n);
+        }
+      };
+      const auto real = [&](IntVec sum, int64_t)
+                            HWY_ATTR { return hn::ConvertTo(Floats{}, sum) * scale + bias; };
+      if (plain) {
+        for_rows(real);
+        continue;
       }
+      for_rows([&](IntVec sum, int64_t r) HWY_ATTR {
+        if (has_zeros) sum = sum - zeros * hn::Set(Int32s{}, row_sums_[row + r]);
+        if (scales == nullptr) return hn::BitCast(Floats{}, sum);
+        const Vec x = real(sum, r);
+        return clamp(terms,
+                     terms.residual != nullptr ? x + load(terms.residual + r * stride + at, n) : x);
+      });
     }
     if (!staged) return;
     if (terms.activation != nullptr) terms.activation->apply(stage, 1, rows * width, 0);
-    if (p_.output) {
-      const ByteCodec codec(*p_.output);
-      auto* const out = static_cast<uint8_t*>(p_.out) + offset;
-      for (int64_t r = 0; r < rows; ++r)
-        codec.write_all(stage + r * width, out + r * stride, columns);
-      return;
-    }
-    float* const out = static_cast<float*>(p_.out) + offset;
-    for (int64_t r = 0; r < rows; ++r) {
-      for (int64_t at = 0; at < columns; at += lanes) {
-        store(load(stage + r * width + at), out + r * stride + at, columns - at);
-      }
-    }
+    const ByteCodec codec(*p_.output);
+    auto* const out = static_cast<uint8_t*>(p_.out) + offset;
+    for (int64_t r = 0; r < rows; ++r)
+      codec.write_all(stage + r * width, out + r * stride, columns);
+  }
+
+  /// Applies the activation to columns of a float32 output.
+  void activate(int64_t first, int64_t last) const {
+    if (p_.output || p_.finish.activation == nullptr) return;
+    const int64_t stride = p_.geometry.out_channels;
+    float* const out = static_cast<float*>(p_.out) + tile_.row * stride + first_channel_ + first;
+    p_.finish.activation->apply(out, tile_.rows, last - first, stride);
   }
 
   const IntegerConv& p_;
@@ -378,6 +310,8 @@ class Tile {
   Method method_;
   const uint8_t* a_;
   int64_t a_stride_;
+  int32_t* a_lengths_;
+  int32_t* b_sums_;
   bool has_zeros_;
   int32_t row_sums_[max_rows];
 };

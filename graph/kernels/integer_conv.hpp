@@ -1,8 +1,8 @@
 // Convolution of 8-bit integers over channels-last images. A matrix product is a convolution of
 // images that have one pixel.
 //
-// Sums are exact in 32 bits on every CPU. Without VNNI the bytes are widened first, as the faster
-// instruction that multiplies bytes there saturates at 16 bits.
+// Sums are exact in 32 bits on every CPU. Without VNNI the instruction that multiplies bytes gives
+// only 16 bits, so it is used where the operands show that those are enough.
 #pragma once
 
 #include <optional>

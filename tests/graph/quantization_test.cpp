@@ -69,6 +69,45 @@ TEST_CASE("integer products are exact, with and without VNNI", "[quantization]")
   }
 }
 
+TEST_CASE("16-bit sums are used only where they fit", "[quantization]") {
+  // Rows and weights that point the same way come to the bound, and some spans pass it.
+  constexpr int64_t m = 120;
+  constexpr int64_t n = 260;
+  constexpr int64_t k = 200;
+  const int zero = GENERATE(0, 131, 255);
+  std::vector<uint8_t> a(m * k);
+  std::vector<int8_t> b(k * n);
+  for (int64_t at = 0; uint8_t& x : a) {
+    const int64_t size = at / k / 2 + (at % k / 64 == 1 ? 0 : at % 3);
+    x = static_cast<uint8_t>(zero + (zero > 128 ? -size : size));
+    ++at;
+  }
+  for (int64_t at = 0; int8_t& w : b) {
+    w = static_cast<int8_t>((at % n / 4) * (at % 2 == 0 ? 1 : -1));
+    ++at;
+  }
+  std::vector<int32_t> expected(m * n);
+  for (size_t at = 0; at < expected.size(); ++at) {
+    for (size_t i = 0; i < k; ++i) expected[at] += (a[at / n * k + i] - zero) * b[i * n + at % n];
+  }
+  const std::vector<int32_t> zeros(n);
+  const IntegerFilters filters{
+      reinterpret_cast<uint8_t*>(b.data()), true, n, k, 1, 1, n, 1, false, zeros.data()};
+  std::vector<int32_t> packed(static_cast<size_t>(filters.packed_words()));
+  filters.pack(packed.data());
+  std::vector<int32_t> sums(expected.size());
+  ThisThread worker;
+  integer_conv({.geometry = {m, k, n},
+                .groups = 1,
+                .in = a.data(),
+                .input = {1, zero, false},
+                .packed_weights = packed.data(),
+                .out = sums.data(),
+                .allows_vnni = false},
+               worker);
+  CHECK(sums == expected);
+}
+
 TEST_CASE("quantising rounds halves to even and saturates", "[quantization]") {
   const Model model =
       model_of("(float[n] x) => (int8[n] y) { y = QuantizeLinear(x, scale, zero) }",
