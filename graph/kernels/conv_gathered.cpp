@@ -122,7 +122,7 @@ void run(const ConvProblem& p, Workers& workers) {
 
   // Few rows keep the windows in cache, and many make good use of each pass over the weights.
   const int64_t stride = round_up(k, 16) | 16;
-  const int64_t max_rows = k * n <= 32768 ? 48 : std::clamp<int64_t>(120000 / stride, 54, 192);
+  const int64_t max_rows = k * n <= 32768 ? 96 : std::clamp<int64_t>(120000 / stride, 102, 192);
   const double ns = gemm_ns(m, n, k) * static_cast<double>(p.groups);
   const GemmTiles tiles(m, n, max_rows, 0, ns < Workers::shared_ns ? 1 : workers.count());
   workers.parallel_for(tiles.count(), ns, [&](int64_t index, Scratch& scratch) {

@@ -19,6 +19,10 @@ HWY_BEFORE_NAMESPACE();
 namespace troupe::HWY_NAMESPACE {
 namespace {
 
+/// The filters that are computed together, which is a whole number of panels. With fewer, a large
+/// layer would fetch its transformed input from outside the L2 cache too often.
+constexpr int64_t band = 64;
+
 template <size_t N>
 using Line = std::array<Vec, N>;
 
@@ -111,13 +115,17 @@ struct Winograd {
     return {tile / across / down, tile / across % down * Size, tile % across * Size};
   }
 
-  /// Weights go panel by panel and then point by point, which is the order they are read in.
+  /// Weights go band by band, then point by point and then panel by panel, which is the order they
+  /// are read in.
   HWY_FLATTEN static void pack(const Tensor& weights, float* packed) {
     const int64_t filters = weights.shape()[0];
     const int64_t channels = weights.shape()[1];
     std::vector<float> taps(static_cast<size_t>(channels * 9 * panel_width()));
     for (int64_t column = 0; column < filters; column += panel_width()) {
       const int64_t width = std::min(panel_width(), filters - column);
+      const int64_t first = column / band * band;
+      const int64_t plane = channels * std::min(band, filters - first);
+      float* const to = packed + (first * points + column - first) * channels;
       const float* from = weights.data<float>() + column * channels * 9;
       pack_matrix({from, 1, channels * 9}, channels * 9, width, taps.data());
       for (int64_t c = 0; c < channels; ++c) {
@@ -127,10 +135,9 @@ struct Winograd {
                   HWY_ATTR { return load(taps.data() + (c * 9 + i * 3 + j) * width + f); },
               [](const Line<3>& g) HWY_ATTR { return transform_filter(g, Line<patch>{}); },
               [&](int64_t i, int64_t j, Vec u)
-                  HWY_ATTR { store(u, packed + ((i * patch + j) * channels + c) * width + f); });
+                  HWY_ATTR { store(u, to + (i * patch + j) * plane + c * width + f); });
         }
       }
-      packed += points * channels * width;
     }
   }
 
@@ -196,7 +203,7 @@ struct Winograd {
     const int64_t channels = p.geometry.in_channels;
     // The extra cache line keeps a tile's points out of one another's cache sets.
     const int64_t in_plane = part.rows * channels | 16;
-    const int64_t out_plane = part.rows * panel_width() | 16;
+    const int64_t out_plane = part.rows * band | 16;
     float* const inputs = scratch.floats(points * (in_plane + out_plane));
     float* const sums = inputs + points * in_plane;
     for (int64_t t = 0; t < part.rows; ++t)
@@ -205,8 +212,8 @@ struct Winograd {
     const float* const first_weights = p.packed_weights + part.column * points * channels;
     const float* weights = first_weights;
     const int64_t end = part.column + part.columns;
-    for (int64_t column = part.column; column < end; column += panel_width()) {
-      const int64_t width = std::min(panel_width(), end - column);
+    for (int64_t column = part.column; column < end; column += band) {
+      const int64_t width = std::min(band, end - column);
       for (int64_t point = 0; point < points; ++point, weights += channels * width) {
         const bool last = point == points - 1 && column + width == end;
         gemm({.m = part.rows,
@@ -230,8 +237,25 @@ void pack_filters(int64_t size, const Tensor& weights, float* packed) {
   (size == 2 ? Winograd<2>::pack : Winograd<4>::pack)(weights, packed);
 }
 
-void run_part(int64_t size, const ConvProblem& p, const GemmTiles::Tile& part, Scratch& scratch) {
-  (size == 2 ? Winograd<2>::run_part : Winograd<4>::run_part)(p, part, scratch);
+void convolve(int64_t size, const ConvProblem& p, Workers& workers) {
+  const Geometry& g = p.geometry;
+  const int64_t points = (size + 2) * (size + 2);
+  const int64_t tiles = g.batch * ceil_div(g.axes[1].out, size) * ceil_div(g.axes[2].out, size);
+  const double ns = static_cast<double>(points) * gemm_ns(tiles, g.out_channels, g.in_channels);
+  // Small weights stay in the L2 cache beside a few tiles. Large ones stream past as many as fit.
+  const bool small = points * g.in_channels * g.out_channels <= 160000;
+  const int64_t max_tiles =
+      small ? 12 : std::max<int64_t>(200000 / (points * (g.in_channels + band)), 54);
+  // A band stands for a panel here, so that no part starts within one.
+  const int64_t panel = panel_width();
+  const GemmTiles parts(tiles, ceil_div(g.out_channels, band) * panel, max_tiles, 0,
+                        workers.count());
+  workers.parallel_for(parts.count(), ns, [&](int64_t index, Scratch& scratch) {
+    GemmTiles::Tile part = parts[index];
+    part.column = part.column / panel * band;
+    part.columns = std::min(part.columns / panel * band, g.out_channels - part.column);
+    (size == 2 ? Winograd<2>::run_part : Winograd<4>::run_part)(p, part, scratch);
+  });
 }
 
 }  // namespace
@@ -242,7 +266,7 @@ HWY_AFTER_NAMESPACE();
 namespace troupe {
 
 HWY_EXPORT(pack_filters);
-HWY_EXPORT(run_part);
+HWY_EXPORT(convolve);
 
 namespace {
 
@@ -258,18 +282,7 @@ void pack(const Tensor& weights, int64_t /*groups*/, float* packed) {
 
 template <int64_t Size>
 void run(const ConvProblem& p, Workers& workers) {
-  const Geometry& g = p.geometry;
-  constexpr int64_t points = (Size + 2) * (Size + 2);
-  const int64_t tiles = g.batch * ceil_div(g.axes[1].out, Size) * ceil_div(g.axes[2].out, Size);
-  const double ns = points * gemm_ns(tiles, g.out_channels, g.in_channels);
-  // Small weights stay in the L2 cache beside a few tiles. Large ones stream past as many as fit.
-  const bool small = points * g.in_channels * g.out_channels <= 160000;
-  const int64_t max_tiles =
-      small ? 12 : std::max<int64_t>(200000 / (points * (g.in_channels + 64)), 30);
-  const GemmTiles parts(tiles, g.out_channels, max_tiles, 0, workers.count());
-  workers.parallel_for(parts.count(), ns, [&](int64_t index, Scratch& scratch) {
-    HWY_DYNAMIC_DISPATCH(run_part)(Size, p, parts[index], scratch);
-  });
+  HWY_DYNAMIC_DISPATCH(convolve)(Size, p, workers);
 }
 
 }  // namespace

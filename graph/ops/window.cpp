@@ -159,7 +159,7 @@ PackedConv::PackedConv(const Conv& conv, const Shape& weight_shape)
   } else if (weight_shape == Shape{filters, depth, 3, 3} && conv.groups_ == 1 &&
              conv.window_.is_dense() && filters % 16 == 0 && depth % 16 == 0) {
     // Wide layers see small images, where reading larger weights would cost more than it saves.
-    if (filters * depth <= 128 * 128) {
+    if (filters * depth <= 256 * 256) {
       method_ = &winograd_4x4_conv;
     } else {
       method_ = &winograd_2x2_conv;

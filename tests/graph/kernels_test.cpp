@@ -67,7 +67,7 @@ TEST_CASE_METHOD(EachTarget, "packed convolutions equal oneDNN's", "[kernels]") 
   for (const auto& [input, weights, attributes] : std::vector<Case>{
            {{2, 3, 17, 15}, {20, 3, 7, 7}, "strides = [2, 2], pads = [3, 3, 3, 3]"},
            {{2, 16, 13, 18}, {80, 16, 3, 3}, "pads = [1, 0, 2, 1]"},
-           {{1, 144, 5, 7}, {128, 144, 3, 3}, "auto_pad = \"SAME_UPPER\""},
+           {{1, 272, 5, 7}, {272, 272, 3, 3}, "auto_pad = \"SAME_UPPER\""},
            {{1, 16, 1, 1}, {16, 16, 3, 3}, "pads = [1, 1, 1, 1]"},
            {{3, 21, 6, 5}, {9, 21, 1, 1}, "group = 1"},
            {{1, 8, 1, 1}, {4, 8, 1, 1}, "strides = [3, 3], pads = [1, 1, 0, 0]"},
