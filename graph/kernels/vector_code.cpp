@@ -1,7 +1,11 @@
 #include "graph/kernels/vector_code.hpp"
 
+#include <bit>
+#include <optional>
 #include <span>
+#include <utility>
 
+#include "graph/kernels/transcendental.hpp"
 #include "memory/check.hpp"
 
 #undef HWY_TARGET_INCLUDE
@@ -9,172 +13,135 @@
 #include <hwy/foreach_target.h>
 
 #include "graph/kernels/simd-inl.hpp"
-// It needs Highway itself to come first.
-#include <hwy/contrib/math/math-inl.h>
-
-// GCC would take half an hour to instrument these functions with everything inlined.
-#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
-#define TROUPE_FLATTEN
-#else
-#define TROUPE_FLATTEN HWY_FLATTEN
-#endif
 
 HWY_BEFORE_NAMESPACE();
 namespace troupe::HWY_NAMESPACE {
 namespace {
 
-using Code = std::span<const VectorCode::Instruction>;
+using Instruction = VectorCode::Instruction;
+using Code = std::span<const Instruction>;
+using Action = VectorCode::Action;
 using Source = VectorCode::Source;
 
-/// Applies `exact` to the lanes of `x` that are not `in_range`, and takes the others from `y`.
-template <class Mask>
-HWY_INLINE Vec patch(Vec y, Mask in_range, Vec x, float (*exact)(float)) {
-  if (hn::AllTrue(Floats{}, in_range)) return y;
-  std::array<float, lanes> values;
-  store(x, values.data());
-  for (float& value : values) value = exact(value);
-  return hn::IfThenElse(in_range, y, load(values.data()));
+/// As many vectors as a call can pass in registers.
+constexpr int64_t widest = 8;
+
+/// What one run of the code works on.
+struct Frame {
+  const VectorCode::Input* inputs;
+  float* out;
+  int64_t count;
+  /// The last is for a function that works in memory.
+  HWY_ALIGN float saved[Formula::max_terms + 1][widest * lanes];
+};
+
+template <Action A>
+HWY_INLINE Vec compute(Vec a, Vec b) {
+  if constexpr (A == Action::add) return a + b;
+  if constexpr (A == Action::multiply) return a * b;
+  if constexpr (A == Action::subtract) return a - b;
+  if constexpr (A == Action::subtract_from) return b - a;
+  if constexpr (A == Action::divide) return a / b;
+  if constexpr (A == Action::divide_into) return b / a;
+  if constexpr (A == Action::min) return smaller(a, b);
+  if constexpr (A == Action::max) return larger(a, b);
+  if constexpr (A == Action::at_most) return at_most(a, b);
+  if constexpr (A == Action::at_least) return at_least(a, b);
+  if constexpr (A == Action::negate) return hn::Neg(a);
+  if constexpr (A == Action::abs) return hn::Abs(a);
+  if constexpr (A == Action::sqrt) return hn::Sqrt(a);
+  if constexpr (A == Action::floor) return hn::Floor(a);
+  if constexpr (A == Action::ceil) return hn::Ceil(a);
+  if constexpr (A == Action::round) return hn::Round(a);
+  return b;
 }
 
-constexpr bool is_transcendental(Primitive primitive) {
-  return primitive >= Primitive::exp && primitive <= Primitive::cos;
-}
-
-/// Applies a function that needs many registers to `count` vectors in memory. A loop of independent
-/// vectors hides the latency of its polynomial.
-HWY_NOINLINE TROUPE_FLATTEN void transcendental(Primitive primitive, const float* from, float* to,
-                                                int64_t count) {
-  const Floats d;
-  const auto map = [&](const auto& function) HWY_ATTR {
-    const auto at = [&](int64_t i) HWY_ATTR { return function(load(from + i * lanes)); };
-    for (; count >= 4; count -= 4, from += 4 * lanes, to += 4 * lanes) {
-      const std::array results{at(0), at(1), at(2), at(3)};
-#pragma GCC unroll 4
-      for (size_t j = 0; j < 4; ++j) store(results[j], to + j * lanes);
+/// Each instruction is a function that ends by jumping to the next one's. The accumulator is their
+/// arguments, one vector for each `I`, and so never leaves its registers. The machine of one vector
+/// also takes a part of one.
+template <int64_t... I>
+class Machine {
+ public:
+  /// Runs whole blocks from element `at` on, and returns where they end.
+  HWY_INLINE static int64_t run(Code code, Frame& frame, int64_t at) {
+    for (; at + (width == 1 ? 1 : width * lanes) <= frame.count; at += width * lanes) {
+      go(code.data(), frame, at, (static_cast<void>(I), splat(0))...);
     }
-    for (; count > 0; --count, from += lanes, to += lanes) store(at(0), to);
-  };
-  const auto above = [](Vec x, float low)
-                         HWY_ATTR { return hn::And(x > splat(low), x < splat(1e38F)); };
-  const auto near = [](Vec x) HWY_ATTR { return hn::Abs(x) < splat(1000); };
-#define TROUPE_MAP(result) map([&](Vec x) HWY_ATTR { return result; })
-  switch (primitive) {
-    case Primitive::exp: return TROUPE_MAP(exponential(x));
-    case Primitive::tanh: return TROUPE_MAP(hyperbolic_tangent(x));
-    case Primitive::erf: return TROUPE_MAP(error_function(x));
-    case Primitive::sigmoid: return TROUPE_MAP(sigmoid(x));
-    case Primitive::gelu: return TROUPE_MAP(gelu(x));
-    case Primitive::log: return TROUPE_MAP(patch(hn::Log(d, x), above(x, 1e-37F), x, logf));
-    case Primitive::log1p: return TROUPE_MAP(patch(hn::Log1p(d, x), above(x, -0.5F), x, log1pf));
-    case Primitive::sin:
-      return TROUPE_MAP(patch(hn::Sin(d, hn::IfThenElseZero(near(x), x)), near(x), x, sinf));
-    default: return TROUPE_MAP(patch(hn::Cos(d, hn::IfThenElseZero(near(x), x)), near(x), x, cosf));
+    return at;
   }
-#undef TROUPE_MAP
-}
 
-/// Runs the code on `Width` vectors from element `at`. With a width of 1, only `n` lanes exist.
-/// The accumulator takes most of the registers, and operands are read from memory as they are used.
-template <size_t Width>
-void run_block(Code code, const VectorCode::Input* inputs, float* out, int64_t at, int64_t n) {
-  std::array<std::array<Vec, Width>, Formula::max_terms> saved;
-  std::array<Vec, Width> spilled;
-  std::array<Vec, Width> acc;
-  const auto each = [](const auto& step) HWY_ATTR {
-    [&]<size_t... I>(std::index_sequence<I...>)
-        HWY_ATTR { (step(I), ...); }(std::make_index_sequence<Width>{});
-  };
-  const auto offset = [&](size_t i) { return at + static_cast<int64_t>(i) * lanes; };
-  // The processor's own prefetcher loses its way between instructions, and stops at each page.
-  const auto fetch_ahead = [&](const float* stream) HWY_ATTR {
-    each([&](size_t i) HWY_ATTR {
-      if (Width != 1 && i * lanes % 16 == 0) prefetch<1>(stream + offset(i), 1024);
-    });
-  };
-  if constexpr (Width != 1) n = lanes;
+ private:
+  static constexpr int64_t width = sizeof...(I);
+  template <int64_t>
+  using Held = Vec;
 
-  const auto execute = [&](const VectorCode::Instruction& step, const auto& operand) HWY_ATTR {
-    const bool bound = step.source == Source::constant && !std::isnan(step.constant);
-#define TROUPE_MAP(result)                     \
-  each([&](size_t i) HWY_ATTR {                \
-    [[maybe_unused]] const Vec a = acc[i];     \
-    [[maybe_unused]] const Vec b = operand(i); \
-    acc[i] = result;                           \
-  })
-    switch (step.primitive) {
-      case Primitive::input: return TROUPE_MAP(b);
-      case Primitive::add: return TROUPE_MAP(a + b);
-      case Primitive::multiply: return TROUPE_MAP(a * b);
-      case Primitive::subtract: return step.reversed ? TROUPE_MAP(b - a) : TROUPE_MAP(a - b);
-      case Primitive::divide: return step.reversed ? TROUPE_MAP(b / a) : TROUPE_MAP(a / b);
-      case Primitive::min: return bound ? TROUPE_MAP(at_most(a, b)) : TROUPE_MAP(smaller(a, b));
-      default: return bound ? TROUPE_MAP(at_least(a, b)) : TROUPE_MAP(larger(a, b));
-    }
-#undef TROUPE_MAP
-  };
-  const auto map = [&](const auto& function)
-                       HWY_ATTR { each([&](size_t i) HWY_ATTR { acc[i] = function(acc[i]); }); };
-  const auto spill = [&]() HWY_ATTR { each([&](size_t i) HWY_ATTR { spilled[i] = acc[i]; }); };
+  HWY_INLINE static void go(const Instruction* step, Frame& frame, int64_t at, Held<I>... acc) {
+    static constexpr auto table = []<size_t... N>(std::index_sequence<N...>) {
+      return std::array{function_for<N>()...};
+    }(std::make_index_sequence<VectorCode::opcodes>{});
+    return table[step->opcode](step, frame, at, acc...);
+  }
 
-  each([&](size_t i) HWY_ATTR { acc[i] = splat(0); });
-  for (const auto& step : code) {
-    if (step.primitive <= Primitive::max) {
-      const float* from = &step.constant;
-      bool repeated = step.source == Source::constant;
-      if (step.source == Source::input) {
-        repeated = inputs[step.index].repeated;
-        from = inputs[step.index].data + (repeated ? 0 : at);
-        if (!repeated) fetch_ahead(inputs[step.index].data);
-      } else if (step.source == Source::saved) {
-        from = reinterpret_cast<const float*>(saved[step.index].data());
-      } else if (step.source == Source::accumulator) {
-        spill();
-        from = reinterpret_cast<const float*>(spilled.data());
-      }
-      if (repeated) {
-        execute(step, [all = splat(*from)](size_t) HWY_ATTR { return all; });
-      } else {
-        execute(step, [&](size_t i) HWY_ATTR { return load(from + i * lanes, n); });
-      }
+  template <size_t Opcode>
+  static constexpr auto function_for() {
+    constexpr auto action = static_cast<Action>(Opcode / VectorCode::variants);
+    constexpr bool takes_operand = action <= Action::at_least;
+    constexpr auto source =
+        takes_operand ? static_cast<Source>(Opcode / 2 % 4) : Source::accumulator;
+    constexpr bool rectified = action <= Action::multiply && Opcode % 2 == 1;
+    return &execute<action, source, rectified>;
+  }
+
+  template <Action A, Source S, bool Rectified>
+  HWY_FLATTEN static void execute(const Instruction* step, Frame& frame, int64_t at,
+                                  Held<I>... acc) {
+    const int64_t n = width == 1 ? frame.count - at : lanes;
+    const auto result = [](Vec a, Vec b) HWY_ATTR {
+      if constexpr (Rectified) return at_least(compute<A>(a, b), splat(0));
+      return compute<A>(a, b);
+    };
+    if constexpr (A == Action::finish) {
+      float* const out = frame.out + at;
+      (store(acc, out + I * lanes, n), ...);
+    } else if constexpr (A == Action::save) {
+      float* const saved = frame.saved[step->index];
+      (store(acc, saved + I * lanes), ...);
+      return go(step + 1, frame, at, acc...);
+    } else if constexpr (A == Action::call) {
+      float* const room = frame.saved[Formula::max_terms];
+      (store(acc, room + I * lanes), ...);
+      transcendental(static_cast<Primitive>(step->index), room, room, width * lanes);
+      return go(step + 1, frame, at, load(room + I * lanes)...);
+    } else if constexpr (S == Source::accumulator) {
+      return go(step + 1, frame, at, result(acc, acc)...);
+    } else if constexpr (S == Source::constant) {
+      return go(step + 1, frame, at, result(acc, splat(step->constant))...);
+    } else if constexpr (S == Source::saved) {
+      const float* const saved = frame.saved[step->index];
+      return go(step + 1, frame, at, result(acc, load(saved + I * lanes))...);
     } else {
-      switch (step.primitive) {
-        case Primitive::negate: map([](Vec a) HWY_ATTR { return hn::Neg(a); }); break;
-        case Primitive::abs: map([](Vec a) HWY_ATTR { return hn::Abs(a); }); break;
-        case Primitive::sqrt: map([](Vec a) HWY_ATTR { return hn::Sqrt(a); }); break;
-        case Primitive::floor: map([](Vec a) HWY_ATTR { return hn::Floor(a); }); break;
-        case Primitive::ceil: map([](Vec a) HWY_ATTR { return hn::Ceil(a); }); break;
-        case Primitive::round: map([](Vec a) HWY_ATTR { return hn::Round(a); }); break;
-        default:
-          spill();
-          auto* const values = reinterpret_cast<float*>(spilled.data());
-          transcendental(step.primitive, values, values, Width);
-          each([&](size_t i) HWY_ATTR { acc[i] = spilled[i]; });
-      }
-    }
-    if (step.save >= 0) {
-      each([&](size_t i) HWY_ATTR { saved[static_cast<uint8_t>(step.save)][i] = acc[i]; });
+      const auto [data, repeated] = frame.inputs[step->index];
+      if (repeated) return go(step + 1, frame, at, result(acc, splat(*data))...);
+      return go(step + 1, frame, at, result(acc, load(data + at + I * lanes, n))...);
     }
   }
-  each([&](size_t i) HWY_ATTR { store(acc[i], out + offset(i), n); });
-  fetch_ahead(out);
-}
+};
 
-HWY_NOINLINE TROUPE_FLATTEN void run_code(Code code, const VectorCode::Input* inputs, float* out,
-                                          int64_t count) {
-  constexpr int64_t widest = registers == 32 ? 16 : 12;
-  int64_t at = 0;
+HWY_NOINLINE void run_code(Code code, const VectorCode::Input* inputs, float* out, int64_t count) {
   // A lone function has nothing to keep in the accumulator.
-  if (code.size() == 2 && code[0].source == Source::input && !inputs[code[0].index].repeated &&
-      is_transcendental(code[1].primitive)) {
-    transcendental(code[1].primitive, inputs[code[0].index].data, out, count / lanes);
-    at = count / lanes * lanes;
+  if (code.size() == 3 && code[0].opcode == VectorCode::opcode(Action::load, Source::input) &&
+      code[1].opcode == VectorCode::opcode(Action::call) && !inputs[code[0].index].repeated) {
+    return transcendental(static_cast<Primitive>(code[1].index), inputs[code[0].index].data, out,
+                          count);
   }
-  for (; at + widest * lanes <= count; at += widest * lanes) {
-    run_block<widest>(code, inputs, out, at, 0);
-  }
-  for (; at + 4 * lanes <= count; at += 4 * lanes) run_block<4>(code, inputs, out, at, 0);
-  for (; at + 2 * lanes <= count; at += 2 * lanes) run_block<2>(code, inputs, out, at, 0);
-  for (; at < count; at += lanes) run_block<1>(code, inputs, out, at, count - at);
+  Frame frame;
+  frame.inputs = inputs;
+  frame.out = out;
+  frame.count = count;
+  int64_t at = Machine<0, 1, 2, 3, 4, 5, 6, 7>::run(code, frame, 0);
+  at = Machine<0, 1, 2, 3>::run(code, frame, at);
+  at = Machine<0, 1>::run(code, frame, at);
+  Machine<0>::run(code, frame, at);
 }
 
 /// A narrow row is too few vectors to hide the latency of a polynomial, so several are put end to
@@ -215,26 +182,62 @@ namespace troupe {
 HWY_EXPORT(run_code);
 HWY_EXPORT(run_rows);
 
+namespace {
+
+using Action = VectorCode::Action;
+
+/// `reversed` puts the accumulator on the right. A `bound` is an operand that is never NaN.
+Action action_of(Primitive primitive, bool reversed, bool bound) {
+  switch (primitive) {
+    case Primitive::input: return Action::load;
+    case Primitive::add: return Action::add;
+    case Primitive::multiply: return Action::multiply;
+    case Primitive::subtract: return reversed ? Action::subtract_from : Action::subtract;
+    case Primitive::divide: return reversed ? Action::divide_into : Action::divide;
+    case Primitive::min: return bound ? Action::at_most : Action::min;
+    case Primitive::max: return bound ? Action::at_least : Action::max;
+    case Primitive::negate: return Action::negate;
+    case Primitive::abs: return Action::abs;
+    case Primitive::sqrt: return Action::sqrt;
+    case Primitive::floor: return Action::floor;
+    case Primitive::ceil: return Action::ceil;
+    case Primitive::round: return Action::round;
+    default: return Action::call;
+  }
+}
+
+}  // namespace
+
 VectorCode::VectorCode(const Formula& formula) {
   const auto& terms = formula.terms;
-  std::vector<size_t> instruction_of(terms.size());
+  struct Step {
+    Action action;
+    Source source = Source::accumulator;
+    uint8_t index = 0;
+    float constant = 0;
+    /// The term that it completes, if a later step needs that saved.
+    std::optional<uint8_t> saves;
+  };
+  std::vector<Step> steps;
+  std::vector<size_t> step_of(terms.size());
   size_t held = terms.size();  // The term that is in the accumulator.
   const auto emit = [&](Primitive primitive, size_t operand, bool reversed) {
-    Instruction step{.primitive = primitive, .reversed = reversed};
-    if (operand == held) {
-      step.source = Source::accumulator;
-    } else if (terms[operand].primitive == Primitive::input) {
-      step.source = Source::input;
-      step.index = terms[operand].operands[0];
-    } else if (terms[operand].primitive == Primitive::constant) {
+    const Formula::Term& term = terms[operand];
+    const bool is_constant = operand != held && term.primitive == Primitive::constant;
+    Step step{action_of(primitive, reversed, is_constant && !std::isnan(term.constant))};
+    if (is_transcendental(primitive)) {
+      step.index = static_cast<uint8_t>(primitive);
+    } else if (is_constant) {
       step.source = Source::constant;
-      step.constant = static_cast<float>(terms[operand].constant);
-    } else {
+      step.constant = static_cast<float>(term.constant);
+    } else if (operand != held && term.primitive == Primitive::input) {
+      step.source = Source::input;
+      step.index = term.operands[0];
+    } else if (operand != held) {
       step.source = Source::saved;
-      step.index = static_cast<uint8_t>(operand);
-      code_[instruction_of[operand]].save = static_cast<int8_t>(operand);
+      step.index = steps[step_of[operand]].saves.emplace(operand);
     }
-    code_.push_back(step);
+    steps.push_back(step);
   };
   for (size_t i = 0; i < terms.size(); ++i) {
     if (terms[i].primitive <= Primitive::constant) continue;
@@ -245,10 +248,24 @@ VectorCode::VectorCode(const Formula& formula) {
       held = left;
     }
     emit(terms[i].primitive, held == left ? right : left, held != left);
-    instruction_of[i] = code_.size() - 1;
+    step_of[i] = steps.size() - 1;
     held = i;
   }
   if (held != terms.size() - 1) emit(Primitive::input, terms.size() - 1, false);
+
+  bool can_rectify = false;
+  for (const Step& step : steps) {
+    const bool rectifies =
+        step.action == Action::at_least && std::bit_cast<uint32_t>(step.constant) == 0;
+    if (rectifies && can_rectify) {
+      ++code_.back().opcode;
+    } else {
+      code_.push_back({opcode(step.action, step.source), step.index, step.constant});
+    }
+    can_rectify = step.action <= Action::multiply && !step.saves;
+    if (step.saves) code_.push_back({opcode(Action::save), *step.saves});
+  }
+  code_.push_back({opcode(Action::finish)});
 }
 
 void VectorCode::run(const Input* inputs, float* out, int64_t count) const {

@@ -14,15 +14,44 @@ class VectorCode {
   /// Where an instruction's operand comes from.
   enum class Source : uint8_t { accumulator, input, saved, constant };
 
+  /// What an instruction does to the accumulator.
+  enum class Action : uint8_t {
+    // These take an operand, and the first three can also apply a Relu.
+    load,
+    add,
+    multiply,
+    subtract,
+    subtract_from,
+    divide,
+    divide_into,
+    min,
+    max,
+    at_most,
+    at_least,
+    // These do not.
+    negate,
+    abs,
+    sqrt,
+    floor,
+    ceil,
+    round,
+    call,
+    save,
+    finish,
+  };
+
+  /// An action has an opcode for each source, and one more than each of those adds the Relu.
+  static constexpr size_t variants = 8;
+  static constexpr size_t opcodes = (static_cast<size_t>(Action::finish) + 1) * variants;
+  static constexpr uint8_t opcode(Action action, Source source = Source::accumulator) {
+    return static_cast<uint8_t>(static_cast<size_t>(action) * variants +
+                                static_cast<size_t>(source) * 2);
+  }
+
   struct Instruction {
-    /// `input` loads the operand into the accumulator.
-    Primitive primitive;
-    Source source = Source::accumulator;
+    uint8_t opcode;
+    /// An input, a saved term, or the `Primitive` to call.
     uint8_t index = 0;
-    /// The operand is on the left and the accumulator on the right.
-    bool reversed = false;
-    /// Where to save the result for later instructions, or -1.
-    int8_t save = -1;
     float constant = 0;
   };
 
