@@ -17,7 +17,7 @@ template <int64_t Rows, int64_t Vectors, class Step>
 HWY_INLINE void for_block(const Step& step) {
 #pragma GCC unroll 16
   for (int64_t r = 0; r < Rows; ++r) {
-#pragma GCC unroll 8
+#pragma GCC unroll 24
     for (int64_t v = 0; v < Vectors; ++v) step(r, v);
   }
 }

@@ -97,13 +97,14 @@ HWY_NOINLINE void multiply_ragged(Kernel kernel, Blocks& given, int64_t rows, in
   }
 }
 
-/// One slice of one panel, for all rows. Each block of rows fetches its share of `next`.
-HWY_FLATTEN void multiply_panel(const Gemm& g, int64_t column, const Slice& slice,
+/// One slice of a panel, or of those that one block takes, for all rows. Each block of rows fetches
+/// its share of `next`.
+HWY_FLATTEN void multiply_panel(const Gemm& g, int64_t column, int64_t columns, const Slice& slice,
                                 const float* next) {
-  const int64_t columns = std::min(panel, g.n - column);
   const int64_t vectors = ceil_div(columns, lanes);
   Blocks blocks{.a_stride = g.a_stride,
                 .b = panel_row(g, column, slice.k),
+                .b_stride = g.k * (g.b_type == DType::float32 ? panel : panel / 2),
                 .depth = slice.depth,
                 .c_stride = g.c_stride};
   DType type = g.b_type;
@@ -156,8 +157,11 @@ void multiply_all(const Gemm& g) {
   };
   // One block of rows reads the weights from start to end, which is what memory is fastest at.
   if (g.m <= block_rows) {
-    for (int64_t column = 0; column < g.n; column += panel) {
-      for (int64_t i = 0; i < slices; ++i) multiply_panel(g, column, slice_at(i), nullptr);
+    for (int64_t column = 0, columns = 0; column < g.n; column += columns) {
+      const int64_t left = g.n - column;
+      columns = std::min(panel, left);
+      if (g.m <= 2 && left >= 2 * panel) columns = (g.m == 1 && left >= 4 * panel ? 4 : 2) * panel;
+      for (int64_t i = 0; i < slices; ++i) multiply_panel(g, column, columns, slice_at(i), nullptr);
     }
     return activate(0, g.n);
   }
@@ -173,7 +177,7 @@ void multiply_all(const Gemm& g) {
       } else if (i + 1 < slices) {
         next = panel_row(g, 0, slice.k + slice.depth);
       }
-      multiply_panel(g, column, slice, next);
+      multiply_panel(g, column, end - column, slice, next);
       if (i + 1 == slices && (end == g.n || end % activated == 0)) {
         activate(column / activated * activated, end);
       }

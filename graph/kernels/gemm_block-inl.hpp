@@ -25,6 +25,8 @@ struct Blocks {
   const float* a;
   int64_t a_stride;
   const float* b;
+  /// From one panel to the next, for a block that is several panels wide.
+  int64_t b_stride;
   int64_t depth;
   float* c;
   int64_t c_stride;
@@ -36,10 +38,11 @@ struct Blocks {
 };
 
 /// Every instruction here counts, as the core may be shared with another hardware thread. A block
-/// that is `Alone` waits on memory, and so reads ahead in its own weights, not in the next ones.
+/// that is `Alone` waits on memory, and has no time in which to fetch the next weights.
 template <DType Type, bool Alone, int64_t Rows, int64_t Vectors>
 HWY_FLATTEN void multiply(Blocks& blocks, int64_t count) {
-  constexpr int64_t row_words = Type == DType::float32 ? Vectors * lanes : panel / 2;
+  constexpr int64_t own_vectors = std::min(Vectors, panel_vectors);
+  constexpr int64_t row_words = Type == DType::float32 ? own_vectors * lanes : panel / 2;
   constexpr int64_t turn_lines = (unrolled * row_words + 15) / 16;
   const Finish& finish = blocks.finish;
   for (; count > 0; --count) {
@@ -56,20 +59,25 @@ HWY_FLATTEN void multiply(Blocks& blocks, int64_t count) {
     const int64_t stride = blocks.a_stride;
     const float* upper = blocks.a;
     const float* lower = Rows > 3 ? upper + 3 * stride : upper;
-    const float* b = blocks.b;
+    const float* panels[Vectors / own_vectors];
+    for_block<Vectors / own_vectors, 1>(
+        [&](int64_t p, int64_t) { panels[p] = blocks.b + p * blocks.b_stride; });
+    const float* const& b = panels[0];
     const auto add_products = [&](int64_t k) HWY_ATTR {
-      Vec row[Vectors];
-      for_block<1, Vectors>([&](int64_t, int64_t v)
-                                HWY_ATTR { row[v] = load_packed<Type>(b + k * row_words, v); });
-      for_block<Rows, Vectors>([&](int64_t r, int64_t v) HWY_ATTR {
+      Vec row[own_vectors];
+      for_block<Vectors / own_vectors, Rows * own_vectors>([&](int64_t p, int64_t i) HWY_ATTR {
+        const int64_t r = i / own_vectors;
+        const int64_t v = i % own_vectors;
+        if (r == 0) row[v] = load_packed<Type>(panels[p] + k * row_words, v);
         const float* factors = (r < 3 ? upper : lower) + r % 3 * stride;
-        add_product(sums[r][v], splat(factors[k]), row[v]);
+        add_product(sums[r][p * own_vectors + v], splat(factors[k]), row[v]);
       });
     };
     const auto advance = [&](int64_t k) {
       upper = opaque(upper + k);
       if (Rows > 3) lower = opaque(lower + k);
-      b = opaque(b + k * row_words);
+      for_block<Vectors / own_vectors, 1>(
+          [&](int64_t p, int64_t) { panels[p] = opaque(panels[p] + k * row_words); });
     };
     uintptr_t fetch = blocks.fetch;
     const int64_t fetch_step = blocks.fetch_step;
@@ -79,8 +87,9 @@ HWY_FLATTEN void multiply(Blocks& blocks, int64_t count) {
       for (int64_t k = 0; k < unrolled; ++k) {
 #pragma GCC unroll 4
         for (int64_t line = k; line < turn_lines; line += unrolled) {
-          // Only the widest panels outgrow the L1 cache.
-          if (Alone || panel > 16) prefetch<1>(b + line * 16, Alone ? 4096 : 1024);
+          // Narrow panels fit the L1 cache, and several streams need no help.
+          if ((Alone || panel > 16) && Vectors == own_vectors)
+            prefetch<1>(b + line * 16, Alone ? 4096 : 1024);
           if (!Alone && 2 * line < turn_lines) prefetch<2>(fetch + static_cast<size_t>(line) * 64);
         }
         add_products(k);
@@ -108,11 +117,22 @@ HWY_FLATTEN void multiply(Blocks& blocks, int64_t count) {
 
 using Kernel = void (*)(Blocks&, int64_t);
 
+/// Memory is fastest when several streams are read at once, and one or two rows leave registers for
+/// the sums of several panels.
+template <DType Type>
+Kernel kernel_of_panels(int64_t rows, int64_t panels) {
+  if (rows == 2) return &multiply<Type, true, 2, 2 * panel_vectors>;
+  return panels == 2 ? &multiply<Type, true, 1, 2 * panel_vectors>
+                     : &multiply<Type, true, 1, 4 * panel_vectors>;
+}
+
 /// Blocks that are not alone share more than `block_rows` evenly.
 constexpr int64_t least_rows(bool alone) { return alone ? 1 : (block_rows + 1) / 2; }
 
 template <DType Type, bool Alone>
 Kernel kernel_of(int64_t rows, int64_t vectors) {
+  if (Alone && vectors > panel_vectors)
+    return kernel_of_panels<Type>(rows, vectors / panel_vectors);
   constexpr int64_t heights = block_rows - least_rows(Alone) + 1;
   static constexpr auto table = []<int64_t... I>(std::integer_sequence<int64_t, I...>) {
     // NOLINTNEXTLINE(modernize-avoid-c-style-cast): it takes the enum argument for a cast.

@@ -38,8 +38,14 @@ Tensor run(const Model& model, const std::vector<Input>& inputs) {
 
 TEST_CASE_METHOD(EachTarget, "matrix products equal their definition", "[kernels]") {
   using Sizes = std::array<int64_t, 3>;
-  for (const auto [m, k, n] :
-       {Sizes{1, 1, 1}, {0, 4, 3}, {3, 0, 5}, {7, 33, 17}, {13, 1100, 130}, {205, 40, 70}}) {
+  for (const auto [m, k, n] : {Sizes{1, 1, 1},
+                               {0, 4, 3},
+                               {3, 0, 5},
+                               {7, 33, 17},
+                               {13, 1100, 130},
+                               {205, 40, 70},
+                               {1, 531, 450},
+                               {2, 67, 200}}) {
     CAPTURE(m, k, n);
     const Tensor a = random_tensor({m, k});
     const Tensor b = random_tensor({k, n}, 2);
