@@ -77,7 +77,7 @@ set_source_files_properties(graph/kernels/cast.cpp graph/kernels/copy.cpp
   graph/kernels/elementwise.cpp graph/kernels/reduce.cpp
   PROPERTIES COMPILE_OPTIONS -O3 SKIP_PRECOMPILE_HEADERS ON)
 # Polynomials are long chains of dependent instructions, which this interleaves.
-set_source_files_properties(graph/kernels/normalize.cpp graph/kernels/vector_code.cpp
+set_source_files_properties(graph/kernels/normalize.cpp graph/kernels/transcendental.cpp
   PROPERTIES COMPILE_OPTIONS -fschedule-insns SKIP_PRECOMPILE_HEADERS ON)
 troupe_library(troupe_graph graph PUBLIC troupe_memory Boost::headers
                PRIVATE spdlog::spdlog hwy::hwy ${DNNL_LIBRARY} gomp ${XXHASH_LIBRARY} ICU::uc

@@ -57,6 +57,13 @@ void Pages::discard(size_t offset, size_t bytes) const {
   if (first < last) madvise(data_ + first, last - first, MADV_DONTNEED);
 }
 
+void prefer_huge_pages(std::byte* data, size_t bytes) {
+  if (bytes < 2 * huge_page) return;
+  const auto address = reinterpret_cast<uintptr_t>(data);
+  const size_t head = round_up(address, huge_page) - address;
+  madvise(data + head, (bytes - head) / huge_page * huge_page, MADV_HUGEPAGE);
+}
+
 void set_accessible([[maybe_unused]] const void* data, [[maybe_unused]] size_t bytes,
                     [[maybe_unused]] bool accessible) {
 #ifdef __SANITIZE_ADDRESS__

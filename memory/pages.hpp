@@ -36,6 +36,9 @@ class Pages {
   size_t size_ = 0;
 };
 
+/// Asks for huge pages within a large block of the heap, which spares most of its page faults.
+void prefer_huge_pages(std::byte* data, size_t bytes);
+
 /// Tells AddressSanitizer, in builds that have it, whether a range may be touched.
 void set_accessible(const void* data, size_t bytes, bool accessible);
 

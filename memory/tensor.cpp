@@ -4,6 +4,7 @@
 
 #include "memory/allocator.hpp"
 #include "memory/check.hpp"
+#include "memory/pages.hpp"
 
 namespace troupe {
 
@@ -25,6 +26,7 @@ std::shared_ptr<std::byte> allocate_bytes(size_t bytes) {
   // Aligning by hand keeps large blocks reusable: glibc's memalign splits and strands them.
   size_t space = bytes + buffer_alignment;
   const auto block = std::make_shared_for_overwrite<std::byte[]>(space);
+  prefer_huge_pages(block.get(), bytes);
   void* start = block.get();
   return {block, static_cast<std::byte*>(std::align(buffer_alignment, bytes, start, space))};
 }

@@ -18,10 +18,14 @@ namespace {
 /// Copies `count` runs of `n` floats.
 HWY_INLINE void copy(const float* from, int64_t from_stride, float* to, int64_t to_stride,
                      int64_t count, int64_t n) {
-  const int64_t whole = n / lanes * lanes;
   for (int64_t run = 0; run < count; ++run, from += from_stride, to += to_stride) {
-    for (int64_t i = 0; i < whole; i += lanes) store(load(from + i), to + i);
-    if (whole != n) store(load(from + whole, n - whole), to + whole, n - whole);
+    if (n < lanes) {
+      copy_part(from, to, n);
+      continue;
+    }
+    // The last vector may overlap the one before.
+    for (int64_t i = 0; i < n - lanes; i += lanes) store(load(from + i), to + i);
+    store(load(from + n - lanes), to + n - lanes);
   }
 }
 
@@ -85,10 +89,13 @@ void pack(const Tensor& weights, int64_t groups, float* packed) {
   const int64_t k = shape.count(1);
   const int64_t n = shape[0] / groups;
   // Within a filter, channels become the innermost axis, as they are in a gathered window.
-  const Tensor filters(DType::float32, shape);
-  ThisThread worker;
-  permute(weights.reshaped({shape[0], shape[1], shape.count(2)}), std::array<int64_t, 3>{0, 2, 1},
-          filters, worker);
+  Tensor filters = weights;
+  if (shape.count(2) != 1) {
+    filters = Tensor(DType::float32, shape);
+    ThisThread worker;
+    permute(weights.reshaped({shape[0], shape[1], shape.count(2)}), std::array<int64_t, 3>{0, 2, 1},
+            filters, worker);
+  }
   for (int64_t group = 0; group < groups; ++group) {
     pack_matrix({filters.data<float>() + group * n * k, 1, k}, k, n,
                 packed + group * packed_size(k, n));

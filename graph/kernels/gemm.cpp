@@ -76,10 +76,15 @@ HWY_NOINLINE void multiply_ragged(Kernel kernel, Blocks& given, int64_t rows, in
   HWY_ALIGN float bias[panel]{};
   HWY_ALIGN float room[block_rows * panel]{};
   const int64_t stride = given.c_stride;
-  const auto copy = [&](const float* from, int64_t from_stride, float* to, int64_t to_stride) {
-    for (int64_t r = 0; r < rows; ++r)
-      std::copy_n(from + r * from_stride, columns, to + r * to_stride);
-  };
+  const auto copy = [&](const float* from, int64_t from_stride, float* to, int64_t to_stride)
+                        HWY_ATTR {
+                          const int64_t whole = columns / lanes * lanes;
+                          for (int64_t r = 0; r < rows; ++r, from += from_stride, to += to_stride) {
+                            for (int64_t at = 0; at < whole; at += lanes)
+                              store(load(from + at), to + at);
+                            copy_part(from + whole, to + whole, columns - whole);
+                          }
+                        };
   if (given.finish.bias != nullptr) std::copy_n(given.finish.bias, columns, bias);
   for (; count > 0; --count, given.c += rows * stride) {
     Blocks block = given;
@@ -185,19 +190,34 @@ void multiply_all(const Gemm& g) {
   }
 }
 
+/// Goes across a few rows at a time, as a whole column of a large matrix spans too many pages.
+void pack_rows(const float* b, int64_t stride, int64_t k, int64_t n, float* packed) {
+  constexpr int64_t band = 16;
+  for (int64_t first = 0; first < k; first += band) {
+    for (int64_t column = 0; column < n; column += panel) {
+      const int64_t columns = std::min(panel, n - column);
+      const int64_t width = round_up(columns, lanes);
+      const float* from = b + first * stride + column;
+      float* to = packed + column * k + first * width;
+      for (int64_t rows = std::min(band, k - first); rows > 0;
+           --rows, from += stride, to += width) {
+        if (columns == panel) {
+          for_block<1, panel_vectors>(
+              [&](int64_t, int64_t v) HWY_ATTR { store(load(from + v * lanes), to + v * lanes); });
+          continue;
+        }
+        for (int64_t j = 0; j < columns; j += lanes) store(load(from + j, columns - j), to + j);
+      }
+    }
+  }
+}
+
 void pack_panels(const Matrix& b, int64_t k, int64_t n, float* packed) {
+  if (b.column_stride == 1) return pack_rows(b.data, b.row_stride, k, n, packed);
   for (int64_t column = 0; column < n; column += panel, packed += panel * k) {
     const int64_t columns = std::min(panel, n - column);
     const int64_t width = round_up(columns, lanes);
     const float* from = b.data + column * b.column_stride;
-    if (b.column_stride == 1) {
-      for (int64_t row = 0; row < k; ++row) {
-        for (int64_t j = 0; j < columns; j += lanes) {
-          store(load(from + row * b.row_stride + j, columns - j), packed + row * width + j);
-        }
-      }
-      continue;
-    }
     for (int64_t row = 0; width != columns && row < k; ++row) {
       store(splat(0), packed + (row + 1) * width - lanes);
     }

@@ -44,12 +44,21 @@ HWY_INLINE void prefetch(const void* base, int64_t bytes = 0) {
   prefetch<Level>(reinterpret_cast<uintptr_t>(base) + static_cast<uintptr_t>(bytes));
 }
 
+/// Copies fewer floats than a vector holds. A call to `memcpy` would spill every register.
+HWY_INLINE void copy_part(const float* from, float* to, int64_t n) {
+#pragma GCC unroll 4
+  for (int64_t size = lanes / 2; size > 0; size /= 2) {
+    const int64_t at = n & (lanes - 2 * size);
+    if ((n & size) != 0) std::memcpy(to + at, from + at, static_cast<size_t>(size) * sizeof(float));
+  }
+}
+
 /// Loads the first `n` lanes, or all if there are fewer, and zeroes the rest.
 HWY_INLINE Vec load(const float* p, int64_t n) {
   if (n >= lanes) return load(p);
 #if HWY_MEM_OPS_MIGHT_FAULT
   std::array<float, lanes> part{};
-  std::memcpy(part.data(), p, static_cast<size_t>(n) * sizeof(float));
+  copy_part(p, part.data(), n);
   return load(part.data());
 #else
   return hn::MaskedLoad(first_n(n), Floats{}, p);
@@ -61,7 +70,7 @@ HWY_INLINE void store(Vec v, float* p, int64_t n) {
 #if HWY_MEM_OPS_MIGHT_FAULT
   std::array<float, lanes> part;
   store(v, part.data());
-  std::memcpy(p, part.data(), static_cast<size_t>(n) * sizeof(float));
+  copy_part(part.data(), p, n);
 #else
   hn::BlendedStore(v, first_n(n), Floats{}, p);
 #endif
