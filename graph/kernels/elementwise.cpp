@@ -19,13 +19,13 @@ std::byte* element(const Tensor& tensor, int64_t index) {
   return tensor.data() + static_cast<size_t>(index) * size_of(tensor.dtype());
 }
 
-template <class Wide, class Function>
-void map(Wide* out, const std::array<const Wide*, 3> in, int64_t n, const Function& function) {
+template <class Out, class Wide, class Function>
+void map(Out* out, const std::array<const Wide*, 3> in, int64_t n, const Function& function) {
   for (int64_t i = 0; i < n; ++i) {
     if constexpr (std::is_invocable_v<Function, Wide>) {
-      out[i] = static_cast<Wide>(function(in[0][i]));
+      out[i] = static_cast<Out>(function(in[0][i]));
     } else if constexpr (std::is_invocable_v<Function, Wide, Wide>) {
-      out[i] = static_cast<Wide>(function(in[0][i], in[1][i]));
+      out[i] = static_cast<Out>(function(in[0][i], in[1][i]));
     } else {
       out[i] = function(in[0][i], in[1][i], in[2][i]);
     }
@@ -119,6 +119,19 @@ void compute_bits(Primitive primitive, Wide* out, const std::array<const Wide*, 
   }
 }
 
+constexpr bool is_comparison(Primitive primitive) {
+  return primitive >= Primitive::equal && primitive <= Primitive::less_or_equal;
+}
+
+template <class Out, class Wide>
+void compare(Primitive primitive, Out* out, const std::array<const Wide*, 3>& in, int64_t n) {
+  const auto each = [&](const auto& holds) {
+    map(out, in, n, [&](Wide a, Wide b) { return holds(a, b) ? Out{1} : Out{0}; });
+  };
+  if (primitive == Primitive::equal) return each(std::equal_to{});
+  primitive == Primitive::less ? each(std::less{}) : each(std::less_equal{});
+}
+
 template <class Wide>
 void compute(Primitive primitive, Wide* out, const std::array<const Wide*, 3>& in, int64_t n) {
   const auto each = [&](const auto& function) { map(out, in, n, function); };
@@ -138,9 +151,9 @@ void compute(Primitive primitive, Wide* out, const std::array<const Wide*, 3>& i
     case Primitive::max: return each([&](Wide a, Wide b) { return b > a || is_nan(b) ? b : a; });
     case Primitive::negate: return each([](Wide x) { return -ring(x); });
     case Primitive::abs: return each([](Wide x) { return x > 0 ? ring(x) : 0 - ring(x); });
-    case Primitive::equal: return each([](Wide a, Wide b) { return a == b ? Wide{1} : 0; });
-    case Primitive::less: return each([](Wide a, Wide b) { return a < b ? Wide{1} : 0; });
-    case Primitive::less_or_equal: return each([](Wide a, Wide b) { return a <= b ? Wide{1} : 0; });
+    case Primitive::equal:
+    case Primitive::less:
+    case Primitive::less_or_equal: return compare(primitive, out, in, n);
     case Primitive::select: return each([](Wide c, Wide a, Wide b) { return c != 0 ? a : b; });
     default:
       if constexpr (std::is_floating_point_v<Wide>) {
@@ -180,9 +193,12 @@ class BlockRunner {
       if (primitive == Primitive::input) {
         read(t, offsets[operands[0]], skip, n);
       } else if (primitive != Primitive::constant) {
+        const std::array in{values_[operands[0]], values_[operands[1]], values_[operands[2]]};
+        if (t + 1 == terms_.size() && out.dtype() == DType::boolean && is_comparison(primitive)) {
+          return compare(primitive, out.data<uint8_t>() + index, in, n);
+        }
         const bool last = direct && t + 1 == terms_.size();
-        compute<Wide>(primitive, last ? out.data<Wide>() + index : room(t),
-                      {values_[operands[0]], values_[operands[1]], values_[operands[2]]}, n);
+        compute<Wide>(primitive, last ? out.data<Wide>() + index : room(t), in, n);
         if (last) return;
       }
     }

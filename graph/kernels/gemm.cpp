@@ -119,7 +119,7 @@ HWY_FLATTEN void multiply_panel(const Gemm& g, int64_t column, int64_t columns, 
     blocks.fetch_step = ceil_div(turn_bytes, ceil_div(g.m, block_rows));
   }
   HWY_ALIGN float wide[max_depth * panel];
-  if (type != DType::float32 && g.m >= many_rows) {
+  if (type != DType::float32 && (g.m >= many_rows || vectors < panel_vectors)) {
     (type == DType::float16 ? widen<DType::float16> : widen<DType::bfloat16>)(blocks.b, slice.depth,
                                                                               vectors, wide);
     blocks.b = wide;

@@ -129,16 +129,19 @@ Kernel kernel_of_panels(int64_t rows, int64_t panels) {
 /// Blocks that are not alone share more than `block_rows` evenly.
 constexpr int64_t least_rows(bool alone) { return alone ? 1 : (block_rows + 1) / 2; }
 
+/// For 16-bit weights there are only kernels of whole panels.
 template <DType Type, bool Alone>
 Kernel kernel_of(int64_t rows, int64_t vectors) {
   if (Alone && vectors > panel_vectors)
     return kernel_of_panels<Type>(rows, vectors / panel_vectors);
   constexpr int64_t heights = block_rows - least_rows(Alone) + 1;
+  constexpr int64_t least_vectors = Type == DType::float32 ? 1 : panel_vectors;
   static constexpr auto table = []<int64_t... I>(std::integer_sequence<int64_t, I...>) {
     // NOLINTNEXTLINE(modernize-avoid-c-style-cast): it takes the enum argument for a cast.
-    return std::array{&multiply<Type, Alone, I % heights + least_rows(Alone), I / heights + 1>...};
-  }(std::make_integer_sequence<int64_t, heights * panel_vectors>{});
-  return table[static_cast<size_t>((vectors - 1) * heights + rows - least_rows(Alone))];
+    return std::array{
+        &multiply<Type, Alone, I % heights + least_rows(Alone), I / heights + least_vectors>...};
+  }(std::make_integer_sequence<int64_t, heights*(panel_vectors - least_vectors + 1)>{});
+  return table[static_cast<size_t>((vectors - least_vectors) * heights + rows - least_rows(Alone))];
 }
 
 }  // namespace troupe::HWY_NAMESPACE

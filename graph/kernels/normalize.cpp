@@ -14,6 +14,7 @@ namespace {
 template <class Step>
 HWY_INLINE void for_vectors(int64_t columns, const Step& step) {
   int64_t at = 0;
+#pragma GCC unroll 4
   for (; at + lanes <= columns; at += lanes) step(at, lanes);
   if (at < columns) step(at, columns - at);
 }

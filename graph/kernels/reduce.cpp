@@ -116,19 +116,29 @@ void arg_extreme(bool largest, bool last, const Tensor& in, AroundAxis axis, con
     const auto beats = [&](T a, T b) {
       return (largest ? a > b : a < b) || (is_nan(a) && !is_nan(b));
     };
-    const auto ns = static_cast<double>(axis.length);
-    workers.for_ranges(axis.outer * axis.inner, ns, [&](int64_t from, int64_t to, Scratch&) {
+    // Neighbouring lines are searched together, so that memory is read in order.
+    constexpr int64_t band = 256;
+    const int64_t bands = (axis.inner + band - 1) / band;
+    const auto ns = static_cast<double>(axis.length * std::min(band, axis.inner));
+    workers.for_ranges(axis.outer * bands, ns, [&](int64_t from, int64_t to, Scratch&) {
+      std::array<T, band> best;
       for (int64_t item = from; item < to; ++item) {
-        const T* x = elements + item / axis.inner * axis.length * axis.inner + item % axis.inner;
-        int64_t position = 0;
-        T best = x[0];
+        const int64_t first = item % bands * band;
+        const auto n = static_cast<size_t>(std::min(band, axis.inner - first));
+        const T* x = elements + item / bands * axis.length * axis.inner + first;
+        int64_t* const positions = out.data<int64_t>() + item / bands * axis.inner + first;
+        std::copy_n(x, n, best.begin());
+        std::fill_n(positions, n, 0);
         for (int64_t i = 1; i < axis.length; ++i) {
-          if (const T next = x[i * axis.inner]; last ? !beats(best, next) : beats(next, best)) {
-            best = next;
-            position = i;
+          x += axis.inner;
+          for (size_t j = 0; j < n; ++j) {
+            if (largest ? x[j] < best[j] : x[j] > best[j]) [[likely]]
+              continue;
+            if (last ? beats(best[j], x[j]) : !beats(x[j], best[j])) continue;
+            best[j] = x[j];
+            positions[j] = i;
           }
         }
-        out.data<int64_t>()[item] = position;
       }
     });
   });

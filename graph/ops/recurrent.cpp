@@ -345,6 +345,13 @@ class Recurrence final : public Operator {
       return state;
     }
 
+    /// The time that step `index` of a row is at, and where its gates lie among all that are given.
+    [[nodiscard]] std::pair<int64_t, int64_t> place(int64_t index, int64_t d, int64_t row) const {
+      const bool reverse = d == 1 || op_.direction_ == Direction::reverse;
+      const int64_t t = reverse ? lengths_[static_cast<size_t>(row)] - 1 - index : index;
+      return {t, (op_.batch_first_ ? row * steps_ + t : t * batch_ + row) * op_.directions() + d};
+    }
+
     void step(int64_t index, int64_t d, int64_t first, int64_t last, Workers* workers) const {
       const Packing& packing = op_.packing_;
       const Codes& codes = op_.codes_[static_cast<size_t>(d)];
@@ -368,14 +375,17 @@ class Recurrence final : public Operator {
       };
       // Runs `code` on each row that has not ended, from one state into another.
       const auto apply = [&](const VectorCode& code, const Tensor& from, const Tensor& to) {
+        std::array<VectorCode::Input, F::count> operands{};
         for (int64_t row = first; row < last; ++row) {
           const int64_t length = lengths_[static_cast<size_t>(row)];
           if (index >= length) continue;
-          const int64_t t =
-              d == 1 || op_.direction_ == Direction::reverse ? length - 1 - index : index;
-          const int64_t at =
-              (op_.batch_first_ ? row * steps_ + t : t * batch_ + row) * op_.directions() + d;
-          std::array<VectorCode::Input, F::count> operands{};
+          const auto [t, at] = place(index, d, row);
+          // The next row's gates are far from this one's, and have left the cache.
+          if (row + 1 < last && index < lengths_[static_cast<size_t>(row + 1)]) {
+            const float* next =
+                call_.in(given).data<float>() + place(index, d, row + 1).second * gates_;
+            for (int64_t i = 0; i < gates_; i += 16) __builtin_prefetch(next + i);
+          }
           operands[F::state].data = state(from, row);
           for (int64_t gate = 0; gate < packing.gates; ++gate) {
             VectorCode::Input* own = operands.data() + gate;
