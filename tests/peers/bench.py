@@ -1,7 +1,7 @@
 """Times Troupe against its peers, after checking that their outputs agree.
 
-Each row is measured in rounds, in each of which every engine takes a turn. A time is the median
-of the rounds' medians, and a ratio is the peer's time over Troupe's.
+Each row is measured in rounds, in each of which every engine takes a turn and the machine's
+peaks are measured. A time is the median of the rounds' medians, and a ratio is the peer's time over Troupe's.
 """
 
 from __future__ import annotations
@@ -96,8 +96,8 @@ class Peer:
         return milliseconds
 
 
-def measure(case: Case, rounds: int, seconds: float) -> tuple[list[float], dict[str, float]]:
-    """Returns Troupe's time with each variant, and each peer's."""
+def measure(case: Case, rounds: int, seconds: float) -> tuple[list[float], dict[str, float], list[float]]:
+    """Returns Troupe's time with each variant, each peer's, and the machine's two peaks."""
     model = zoo.model_path(case.model)
     inputs = zoo.make_inputs(case.model, case.size)
     variants = [("--threads", str(case.threads), *flags) for flags in case.variants]
@@ -122,12 +122,12 @@ def measure(case: Case, rounds: int, seconds: float) -> tuple[list[float], dict[
             return float(result["p50_ms"])
 
         samples = [
-            [time_troupe(flags) for flags in variants] + [peer.time(seconds) for peer in peers]
+            [time_troupe(flags) for flags in variants] + [peer.time(seconds) for peer in peers] + [*roofline.peaks(case.threads, seconds / 2)]
             for _ in range(rounds)
         ]
     medians = [statistics.median(column) for column in zip(*samples, strict=True)]
-    theirs = dict(zip((peer.title for peer in peers), medians[len(variants) :], strict=True))
-    return medians[: len(variants)], theirs
+    theirs = dict(zip((peer.title for peer in peers), medians[len(variants) : -2], strict=True))
+    return medians[: len(variants)], theirs, medians[-2:]
 
 
 def describe_scripts() -> str:
@@ -161,8 +161,10 @@ def main() -> None:
     if not chosen:
         parser.error("no row matches")
     titles: list[str] = []
+    all_peaks: dict[int, list[list[float]]] = {}
     for case in chosen:
-        ours, theirs = measure(case, options.rounds, options.seconds)
+        ours, theirs, peaks = measure(case, options.rounds, options.seconds)
+        all_peaks.setdefault(case.threads, []).append(peaks)
         if not set(theirs) <= set(titles):
             titles = list(theirs)
             peers = "".join(f" {title} ms | ratio |" for title in titles)
@@ -176,12 +178,11 @@ def main() -> None:
                 f" {theirs[title]:.4g} | {theirs[title] / ms:.2f} |" if title in theirs else " | |"
                 for title in titles
             )
-            own = f"{case.threads} | {ms:.4g} | {work.share(ms, case.threads)}"
+            own = f"{case.threads} | {ms:.4g} | {work.share(ms, *peaks)}"
             print(f"| {case.title(flags)} | {own} |{cells}", flush=True)
-    for threads in sorted({case.threads for case in chosen}):
-        print(
-            "Peaks on {} thread(s): {} GFLOP/s, {} GB/s".format(threads, *roofline.peaks(threads))
-        )
+    for threads, rows in sorted(all_peaks.items()):
+        arithmetic, memory = (statistics.median(column) for column in zip(*rows, strict=True))
+        print(f"Peaks on {threads} thread(s): {arithmetic:.0f} GFLOP/s, {memory:.0f} GB/s")
 
 
 if __name__ == "__main__":

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import json
 import math
 import subprocess
@@ -11,17 +10,17 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import cli
+import numpy as np
 import onnx
 import onnxruntime
 
 PRODUCTS = ("MatMul", "MatMulInteger", "Gemm", "Conv")
 
 
-@functools.cache
-def peaks(threads: int) -> tuple[float, float]:
-    """GFLOP/s in fp32, and GB/s from main memory."""
-    program = cli.BINARY.with_name("troupe-peak-bench")
-    arithmetic, memory = subprocess.check_output([program, str(threads)]).split()
+def peaks(threads: int, seconds: float) -> tuple[float, float]:
+    """What the machine sustains now: GFLOP/s in fp32, and GB/s from main memory."""
+    command = [str(cli.BINARY.with_name("troupe-peak-bench")), str(threads), str(seconds)]
+    arithmetic, memory = subprocess.check_output(command).split()
     return float(arithmetic), float(memory)
 
 
@@ -30,16 +29,25 @@ class Work:
     operations: float = 0
     bytes: float = 0
 
-    def share(self, milliseconds: float, threads: int) -> str:
+    def share(self, milliseconds: float, arithmetic: float, memory: float) -> str:
         """Of whichever peak it is nearer to."""
-        arithmetic, memory = peaks(threads)
         shares = {"arithmetic": self.operations / arithmetic, "memory": self.bytes / memory}
         limit = max(shares, key=shares.__getitem__)
         return f"{shares[limit] / milliseconds / 1e6:.0%} {limit}"
 
 
+def suits_winograd(node: onnx.NodeProto, weight: list[int]) -> bool:
+    """Whether tiles of 4 by 4 would take a quarter of its multiplications."""
+    plain = all(
+        set(np.ravel(onnx.helper.get_attribute_value(attribute))) == {1}
+        for attribute in node.attribute
+        if attribute.name in ("strides", "dilations", "group")
+    )
+    return node.op_type == "Conv" and weight[2:] == [3, 3] and plain
+
+
 def count_work(model: Path, inputs: cli.Arrays) -> Work:
-    """The products as the file writes them, with the bytes of their weights, inputs and outputs."""
+    """The products that the file asks for, with the bytes of their weights, inputs and outputs."""
     with tempfile.TemporaryDirectory() as folder:
         options = onnxruntime.SessionOptions()
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
@@ -62,6 +70,6 @@ def count_work(model: Path, inputs: cli.Arrays) -> Work:
         )
         weight = weights.get(node.input[1], [0])
         depth = math.prod(weight[1:]) if node.op_type == "Conv" else first[-1]
-        work.operations += 2 * math.prod(result) * depth
+        work.operations += 2 * math.prod(result) * depth / (4 if suits_winograd(node, weight) else 1)
         work.bytes += math.prod(weight) * (1 if node.op_type == "MatMulInteger" else 4)
     return work
