@@ -1,156 +1,17 @@
 #include "graph/kernels/depthwise.hpp"
 
 #include <boost/container/small_vector.hpp>
+#include <cstring>
 #include <functional>
 #include <span>
 
 #include "graph/kernels/copy.hpp"
+#include "graph/kernels/depthwise_line.hpp"
 #include "graph/kernels/gemm.hpp"
 #include "graph/kernels/vector_code.hpp"
 #include "memory/check.hpp"
 
-#undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "graph/kernels/depthwise.cpp"
-#include <hwy/foreach_target.h>
-
-#include "graph/kernels/simd-inl.hpp"
-
-#ifndef TROUPE_DEPTHWISE_LINE
-#define TROUPE_DEPTHWISE_LINE
 namespace troupe {
-namespace {
-
-/// The pixels that are computed together. With a row of seven taps, they fit 16 registers.
-constexpr int64_t block_pixels = 7;
-
-/// One row of output pixels, for some of the channels.
-struct Line {
-  const Geometry* geometry;
-  /// For each row of the window that meets the image, its number and the first pixel of that row.
-  std::span<const std::pair<int64_t, int64_t>> rows;
-  int64_t channels;
-  /// The input from pixel `origin` on, with `channels` floats to a pixel.
-  const float* in;
-  int64_t origin;
-  const float* weights;
-  const float* scales;
-  float* out;
-  int64_t out_stride;
-  Finish finish;
-  /// A pixel of zeros, and room for `table_size` pointers.
-  const float* zeros;
-  const float** table;
-};
-
-int64_t table_size(const Geometry& g) { return g.taps() * (block_pixels + 1); }
-
-}  // namespace
-}  // namespace troupe
-#endif
-
-HWY_BEFORE_NAMESPACE();
-namespace troupe::HWY_NAMESPACE {
-namespace {
-
-/// Convolves with `Taps` neighbouring taps at a time, reading each pixel once for all of them. A
-/// table lists, for each such segment of the window, its weights and then the pixels that it reads.
-template <int64_t Taps, int64_t Stride>
-class LineKernel {
- public:
-  HWY_FLATTEN static void run(const Line& given) {
-    const Line line = given;
-    const Geometry::Axis axis = line.geometry->axes[2];
-    const float** end = nullptr;
-    bool was_inside = false;
-    for (int64_t x = 0, shift = 0; x < axis.out; x += block_pixels) {
-      const int64_t reach = axis.start(x + block_pixels - 1) + (axis.kernel - 1) * axis.dilation;
-      const bool inside = axis.start(x) >= 0 && reach < axis.in;
-      // Away from the edges, the last table serves again at an offset.
-      shift = inside && was_inside ? shift + block_pixels * axis.stride * line.channels : 0;
-      if (shift == 0) end = fill_table(line, x);
-      was_inside = inside;
-      const int64_t pixels = axis.out - x;
-      int64_t c = 0;
-      for (; c + lanes <= line.channels; c += lanes) block(line, end, shift, x, pixels, c, lanes);
-      if (c < line.channels) block(line, end, shift, x, pixels, c, line.channels - c);
-    }
-  }
-
- private:
-  static constexpr int64_t reads = (block_pixels - 1) * Stride + Taps;
-
-  static const float** fill_table(const Line& line, int64_t x) {
-    const Geometry& g = *line.geometry;
-    const Geometry::Axis& axis = g.axes[2];
-    const int64_t step = Taps == 1 ? axis.stride : 1;
-    const float** entry = line.table;
-    for (const auto [kernel_row, pixel] : line.rows) {
-      const float* row = line.in + (pixel - line.origin) * line.channels;
-      for (int64_t tap = 0; tap < axis.kernel; tap += Taps) {
-        *entry++ = line.weights + (kernel_row * axis.kernel + tap) * g.in_channels;
-        for (int64_t i = 0, at = axis.start(x) + tap * axis.dilation; i < reads; ++i, at += step) {
-          *entry++ = at >= 0 && at < axis.in ? row + at * line.channels : line.zeros;
-        }
-      }
-    }
-    return entry;
-  }
-
-  HWY_INLINE static void block(const Line& line, const float* const* end, int64_t shift, int64_t x,
-                               int64_t pixels, int64_t c, int64_t n) {
-    const int64_t tap_stride = line.geometry->in_channels;
-    Vec sums[block_pixels];
-#pragma GCC unroll 8
-    for (Vec& sum : sums) sum = splat(0);
-    for (const float* const* entry = line.table; entry != end; entry += 1 + reads) {
-      Vec weights[Taps];
-#pragma GCC unroll 8
-      for (int64_t t = 0; t < Taps; ++t) weights[t] = load(entry[0] + t * tap_stride + c, n);
-#pragma GCC unroll 20
-      for (int64_t i = 0; i < reads; ++i) {
-        const Vec pixel = load(entry[1 + i] + shift + c, n);
-#pragma GCC unroll 8
-        for (int64_t t = 0; t < Taps; ++t) {
-          if (i < t || (i - t) % Stride != 0 || (i - t) / Stride >= block_pixels) continue;
-          sums[(i - t) / Stride] = hn::MulAdd(pixel, weights[t], sums[(i - t) / Stride]);
-        }
-      }
-    }
-    const Vec scale = line.scales != nullptr ? load(line.scales + c, n) : splat(1);
-    const Vec bias = line.finish.bias != nullptr ? load(line.finish.bias + c, n) : splat(0);
-#pragma GCC unroll 8
-    for (int64_t i = 0; i < block_pixels; ++i) {
-      if (i >= pixels) break;
-      const int64_t at = (x + i) * line.out_stride + c;
-      Vec sum = hn::MulAdd(sums[i], scale, bias);
-      if (line.finish.residual != nullptr) sum = sum + load(line.finish.residual + at, n);
-      store(clamp(line.finish, sum), line.out + at, n);
-    }
-  }
-};
-
-void convolve_line(const Line& line) {
-  const Geometry::Axis& axis = line.geometry->axes[2];
-  const auto is = [&](int64_t kernel, int64_t stride) {
-    return axis.kernel == kernel && axis.stride == stride && axis.dilation == 1;
-  };
-  if (is(3, 1)) return LineKernel<3, 1>::run(line);
-  if (is(3, 2)) return LineKernel<3, 2>::run(line);
-  if (is(5, 1)) return LineKernel<5, 1>::run(line);
-  if (is(5, 2)) return LineKernel<5, 2>::run(line);
-  if (is(7, 1)) return LineKernel<7, 1>::run(line);
-  LineKernel<1, 1>::run(line);
-}
-
-}  // namespace
-}  // namespace troupe::HWY_NAMESPACE
-HWY_AFTER_NAMESPACE();
-
-#if HWY_ONCE
-namespace troupe {
-
-HWY_EXPORT(convolve_line);
-
 namespace {
 
 /// Some lines and channels of the output.
@@ -187,7 +48,7 @@ class PartRunner {
     const int64_t zeros = round_up(part.channels, 16);
     const int64_t stage = bytes != nullptr ? round_up(g_.axes[2].out * part.channels, 16) : 0;
     const int64_t band = source != nullptr ? round_up(band_rows_ * row_floats, 16) : 0;
-    zeros_ = scratch.floats(zeros + stage + band + 2 * table_size(g_));
+    zeros_ = scratch.floats(zeros + stage + band + 2 * depthwise::table_size(g_));
     stage_ = std::fill_n(zeros_, zeros, 0.0F);
     band_ = stage_ + stage;
     table_ = reinterpret_cast<const float**>(band_ + band);
@@ -211,19 +72,19 @@ class PartRunner {
       const std::span rows(found.data(), found.size());
       const int64_t offset = index * width * g_.in_channels + c;
       if (source_ != nullptr) make_rows_for(index);
-      const Line line{&g_,
-                      rows,
-                      part_.channels,
-                      source_ != nullptr ? band_ : p_.in,
-                      first_row_ * g_.axes[2].in,
-                      p_.packed_weights + c,
-                      bytes_ != nullptr ? bytes_->scales + c : nullptr,
-                      quantizes ? stage_ : p_.out + offset,
-                      g_.in_channels,
-                      p_.finish.from(offset, c),
-                      zeros_,
-                      table_};
-      HWY_DYNAMIC_DISPATCH(convolve_line)(line);
+      const depthwise::Line line{&g_,
+                                 rows,
+                                 part_.channels,
+                                 source_ != nullptr ? band_ : p_.in,
+                                 first_row_ * g_.axes[2].in,
+                                 p_.packed_weights + c,
+                                 bytes_ != nullptr ? bytes_->scales + c : nullptr,
+                                 quantizes ? stage_ : p_.out + offset,
+                                 g_.in_channels,
+                                 p_.finish.from(offset, c),
+                                 zeros_,
+                                 table_};
+      depthwise::convolve(line);
       if (const VectorCode* activation = p_.finish.activation) {
         line.channels == line.out_stride
             ? activation->apply(line.out, 1, width * line.channels, 0)
@@ -316,7 +177,7 @@ void pointwise_then_depthwise(const ConvProblem& pointwise, const ConvProblem& d
           pointwise.packed_weights + (part.first_channel + part.channels) % n * k});
   };
   // Parts that share an edge both compute the rows there, so small images are cut by channels.
-  constexpr int64_t least_lines = 6;
+  constexpr int64_t least_lines = 12;
   const double ns = gemm_ns(pointwise.geometry.out_pixels(), n, k) + total_ns(depthwise.geometry);
   const int64_t lines = lines_of(depthwise.geometry);
   const int64_t wanted = ns < Workers::shared_ns ? 1 : workers.count();
@@ -334,4 +195,3 @@ void pointwise_then_depthwise(const ConvProblem& pointwise, const ConvProblem& d
 }
 
 }  // namespace troupe
-#endif

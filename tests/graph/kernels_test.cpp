@@ -97,6 +97,23 @@ TEST_CASE_METHOD(EachTarget, "packed convolutions equal oneDNN's", "[kernels]") 
   }
 }
 
+TEST_CASE_METHOD(EachTarget, "3 by 3 depthwise convolutions equal oneDNN's", "[kernels]") {
+  const Tensor w = random_tensor({32, 1, 3, 3}, 2);
+  for (int i = 0; i < 2 * 3 * 3; ++i) {
+    const auto body = fmt::format(
+        " => (float[] y) {{ y = Conv<group = 32, strides = [2, {}], pads = [1, {}, 2, {}]>(x, w) "
+        "}}",
+        1 + i % 2, i / 2 % 3, i / 6);
+    const Model plain = model_of("(float[1,32,4,n] x, float[] w)" + body);
+    const Model packed = model_of("(float[1,32,4,n] x)" + body, {{"w", w}});
+    for (const int64_t width : {3, 4, 11}) {
+      CAPTURE(body, width);
+      const Tensor x = random_tensor({1, 32, 4, width});
+      CHECK(difference(run(packed, {x}), Engine().compile(plain).run({x, w})[0]) < 1e-6);
+    }
+  }
+}
+
 TEST_CASE_METHOD(EachTarget, "vector functions are accurate, and keep NaN", "[kernels]") {
   std::vector<float> points{0, NAN, INFINITY, -INFINITY, 88.5F, 89, -200, 1e30F, -1e30F, 1e-20F};
   for (int i = -2000; i <= 2000; ++i) points.push_back(static_cast<float>(i * std::abs(i)) * 2e-5F);
@@ -139,6 +156,23 @@ TEST_CASE_METHOD(EachTarget, "float32 operators equal their float64 forms", "[ke
                               {x.as(DType::float64)});
       CHECK(difference(actual, wide.as(actual.dtype())) < 2e-6);
     }
+  }
+}
+
+TEST_CASE("ArgMax and ArgMin find the same along any axis", "[kernels]") {
+  const Tensor x = random_tensor({2, 9, 300});
+  for (int64_t i = 0; i < x.count(); ++i) {
+    x.data<float>()[i] = i % 37 == 0 ? NAN : std::round(x.data<float>()[i] * 2);
+  }
+  for (const char* op : {"ArgMax<", "ArgMin<", "ArgMax<select_last_index = 1, "}) {
+    const auto found = [&](const char* order, int axis) {
+      return run(
+          model_of(fmt::format("(float[a,b,c] x) => (int64[] y) {{ t = Transpose<perm = {}>(x)"
+                               " y = {}keepdims = 0, axis = {}>(t) }}",
+                               order, op, axis)),
+          {x});
+    };
+    CHECK(identical(found("[0, 1, 2]", 1), found("[0, 2, 1]", 2)));
   }
 }
 
