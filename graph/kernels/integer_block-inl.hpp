@@ -34,7 +34,13 @@ enum class Method : uint8_t {
   /// wrap around, and so are exact if the true sum about the zero point fits. By Cauchy and Schwarz
   /// it does when the two vectors' lengths multiply to less than 2^15. Other spans go by pairs.
   spans,
+  /// For a span whose pairs could overflow: as `byte_pairs` twice, with half of the weights each
+  /// time.
+  single_bytes,
 };
+
+/// What stands for the length of such a span.
+inline constexpr int32_t overflowing = INT32_MAX;
 
 #if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
 inline constexpr int parts = 2;
@@ -67,7 +73,7 @@ HWY_INLINE IntVec add_products(IntVec sum, IntVec a, IntVec b) {
     asm("vpdpbusd %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
   } else if constexpr (M == Method::vnni) {
     asm("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sum.raw) : "x"(a.raw), "x"(b.raw));
-  } else if constexpr (M == Method::byte_pairs) {
+  } else if constexpr (M == Method::byte_pairs || M == Method::single_bytes) {
     asm("vpmaddubsw %3, %2, %1; vpmaddwd %4, %1, %1; vpaddd %1, %0, %0"
         : "+v"(sum.raw), "=&v"(product.raw)
         : "v"(a.raw), "v"(b.raw), "m"(ones));
@@ -126,14 +132,14 @@ HWY_INLINE IntVec splat_halves(int32_t x) {
   return hn::BitCast(Int32s{}, hn::Set(Int16s{}, static_cast<int16_t>(x)));
 }
 
-/// Adds the products of quads [first, last), an even number. Of widened ones it takes `part`.
+/// Adds the products of quads [first, last), an even number. Some methods take a `part` at a time.
 template <Method M, int64_t Rows, int64_t Vectors>
 HWY_INLINE void add_quads(const Block& block, int64_t first, int64_t last, int part,
                           IntVec (&sums)[Rows][Vectors]) {
   constexpr int64_t quad_words = Vectors * lanes;
   const int64_t stride = block.a_stride;
   const int64_t fetch_step = block.fetch_step;
-  const uint8_t* upper = block.a + part * (stride / parts) + first * 4;
+  const uint8_t* upper = block.a + (M == Method::widened ? part * (stride / parts) : 0) + first * 4;
   const uint8_t* lower = Rows > 3 ? upper + 3 * stride : upper;
   const int32_t* b = block.b + first * quad_words;
   auto fetch = reinterpret_cast<uintptr_t>(block.b) +
@@ -147,6 +153,7 @@ HWY_INLINE void add_quads(const Block& block, int64_t first, int64_t last, int p
         const int32_t* at = b + quad * quad_words + v * lanes;
         weights[v] = hn::LoadU(Int32s{}, at);
         if (M == Method::widened) weights[v] = part_of<true>(weights[v], part);
+        if (M == Method::single_bytes) weights[v] = weights[v] & splat_halves(0xFF << (8 * part));
         if (M != Method::spans && part == 0 && v * lanes % 16 == 0) prefetch<1>(at, 1024);
       });
       for_block<Rows, Vectors>([&](int64_t r, int64_t v) HWY_ATTR {
@@ -177,7 +184,9 @@ HWY_NOINLINE HWY_FLATTEN void add_span(const Block& block, int64_t span) {
       sums[r][v] = add_products<Method::widened>(hn::Zero(Int32s{}), b_sum, factor);
     }
   });
-  add_quads<M>(block, span * span_quads, std::min((span + 1) * span_quads, block.quads), 0, sums);
+  const int64_t last = std::min((span + 1) * span_quads, block.quads);
+  add_quads<M>(block, span * span_quads, last, 0, sums);
+  if constexpr (M == Method::single_bytes) add_quads<M>(block, span * span_quads, last, 1, sums);
   int32_t* const out = block.sums;
   const IntVec ones = splat_halves(1);
   for_block<Rows, Vectors>([&](int64_t r, int64_t v) HWY_ATTR {
@@ -198,9 +207,13 @@ HWY_FLATTEN void multiply(const Block& block) {
       hn::StoreU(hn::LoadU(Int32s{}, from + v * lanes), Int32s{}, out + (r * Vectors + v) * lanes);
     });
     for (int64_t span = 0; span * span_quads < block.quads; ++span) {
-      const bool fits = int64_t{block.a_lengths[span]} * block.b_lengths[span] < (1 << 30);
-      (fits ? add_span<M, Rows, Vectors> : add_span<Method::byte_pairs, Rows, Vectors>)(block,
-                                                                                        span);
+      if (block.b_lengths[span] == overflowing) {
+        add_span<Method::single_bytes, Rows, Vectors>(block, span);
+      } else if (int64_t{block.a_lengths[span]} * block.b_lengths[span] < (1 << 30)) {
+        add_span<M, Rows, Vectors>(block, span);
+      } else {
+        add_span<Method::byte_pairs, Rows, Vectors>(block, span);
+      }
     }
   } else {
     IntVec sums[Rows][Vectors];

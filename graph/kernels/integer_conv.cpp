@@ -1,7 +1,7 @@
 // Each group's weights are packed as panels a few vectors wide, in which a 32-bit lane holds four
-// consecutive weights of one filter. Then come each filter's sum and its zero point, whether any
-// two neighbouring weights are large enough for their products to overflow 16 bits, and for each
-// span of each panel the greatest squared length of the weights in half a lane.
+// consecutive weights of one filter. Then come each filter's sum and its zero point. Last, for each
+// span of each panel, is the greatest squared length of the weights in half a lane, or a mark that
+// two neighbours' products could overflow 16 bits. The number of marks stands before them.
 //
 // Activations are made unsigned and weights signed, which is what VNNI multiplies, and zero points
 // are taken out afterwards: sum (a - za)(b - zb) = sum a b - za sum (b - zb) - zb sum a.
@@ -71,10 +71,13 @@ void pack_filters(const IntegerFilters w, int32_t* packed) {
         bytes[(k & ~3) * width + (k & 3)] = weight;
         sum += weight - zero;
         const int pair = k % 2 == 1 ? weight + bytes[(k & ~3) * width + (k & 2)] : 0;
-        if (std::abs(pair) * UINT8_MAX > INT16_MAX) group[packing.overflows()] = 1;
         if (k % (4 * span_quads) == 0) squares = {};
         int32_t& length = lengths[k / (4 * span_quads)];
         length = std::max(length, squares[k & 2 ? 1 : 0] += weight * weight);
+        if (std::abs(pair) * UINT8_MAX > INT16_MAX && length != overflowing) {
+          length = overflowing;
+          ++group[packing.overflows()];
+        }
       }
     }
     group[packing.sums() + column] = static_cast<int32_t>(sum);
@@ -170,11 +173,14 @@ class Tile {
  private:
   [[nodiscard]] Method choose_method() const {
     if (p_.allows_vnni && has_vnni()) return Method::vnni;
-    if (weights_[packing_.overflows()] != 0) return Method::widened;
+    const int64_t overflows = weights_[packing_.overflows()];
     // Measuring the rows and summing the weights must each be small beside the product.
     const bool large =
         tile_.rows > block_rows && tile_.columns >= 4 * panel && k_ >= 4 * span_quads;
-    return methods[static_cast<size_t>(large ? Method::spans : Method::byte_pairs)];
+    if (large && 2 * overflows < packing_.spans() * ceil_div(packing_.width, panel)) {
+      return methods[static_cast<size_t>(Method::spans)];
+    }
+    return overflows == 0 ? methods[static_cast<size_t>(Method::byte_pairs)] : Method::widened;
   }
 
   [[nodiscard]] int64_t blocks() const { return ceil_div(tile_.rows, block_rows); }

@@ -78,13 +78,18 @@ TEST_CASE("16-bit sums are used only where they fit", "[quantization]") {
   std::vector<uint8_t> a(m * k);
   std::vector<int8_t> b(k * n);
   for (int64_t at = 0; uint8_t& x : a) {
-    const int64_t size = at / k / 2 + (at % k / 64 == 1 ? 0 : at % 3);
+    const int64_t size = at / k / 6 * 3 + (at % k / 64 == 1 ? 0 : at % 3);
     x = static_cast<uint8_t>(zero + (zero > 128 ? -size : size));
     ++at;
   }
   for (int64_t at = 0; int8_t& w : b) {
     w = static_cast<int8_t>((at % n / 4) * (at % 2 == 0 ? 1 : -1));
     ++at;
+  }
+  // Two large neighbours would saturate, even for a row that is all at the zero point.
+  if (GENERATE(false, true)) {
+    b[70 * n + 2] = b[71 * n + 2] = 127;
+    b[198 * n + 259] = b[199 * n + 259] = -128;
   }
   std::vector<int32_t> expected(m * n);
   for (size_t at = 0; at < expected.size(); ++at) {
