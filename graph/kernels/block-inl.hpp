@@ -1,5 +1,4 @@
-// Helpers for kernels that keep a block of sums in registers. It is included once for each
-// instruction set.
+// Helpers for kernels that work on a block of rows. It is included once for each instruction set.
 #if defined(TROUPE_BLOCK_INL) == defined(HWY_TARGET_TOGGLE)
 #ifdef TROUPE_BLOCK_INL
 #undef TROUPE_BLOCK_INL
@@ -36,6 +35,20 @@ HWY_INLINE void for_addresses(T* row, int64_t stride, const Step& step) {
     if (v == 0 && r != 0) row = opaque(row + stride);
     step(r, v, row + v * lanes);
   });
+}
+
+/// Copies `count` rows of `n` floats.
+HWY_INLINE void copy_rows(const float* from, int64_t from_stride, float* to, int64_t to_stride,
+                          int64_t count, int64_t n) {
+  for (int64_t row = 0; row < count; ++row, from += from_stride, to += to_stride) {
+    if (n < lanes) {
+      copy_part(from, to, n);
+      continue;
+    }
+    // The last vector may overlap the one before.
+    for (int64_t i = 0; i < n - lanes; i += lanes) store(load(from + i), to + i);
+    store(load(from + n - lanes), to + n - lanes);
+  }
 }
 
 /// sum += a b. Left to choose the instruction, GCC moves sums among registers and spills some.

@@ -9,25 +9,11 @@
 #define HWY_TARGET_INCLUDE "graph/kernels/conv_gathered.cpp"
 #include <hwy/foreach_target.h>
 
-#include "graph/kernels/simd-inl.hpp"
+#include "graph/kernels/block-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace troupe::HWY_NAMESPACE {
 namespace {
-
-/// Copies `count` runs of `n` floats.
-HWY_INLINE void copy(const float* from, int64_t from_stride, float* to, int64_t to_stride,
-                     int64_t count, int64_t n) {
-  for (int64_t run = 0; run < count; ++run, from += from_stride, to += to_stride) {
-    if (n < lanes) {
-      copy_part(from, to, n);
-      continue;
-    }
-    // The last vector may overlap the one before.
-    for (int64_t i = 0; i < n - lanes; i += lanes) store(load(from + i), to + i);
-    store(load(from + n - lanes), to + n - lanes);
-  }
-}
 
 /// Writes the window of each of `count` output pixels as one row, with zeros for padding.
 HWY_FLATTEN void gather_windows(const Geometry& geometry, const float* in, int64_t channels,
@@ -56,8 +42,8 @@ HWY_FLATTEN void gather_windows(const Geometry& geometry, const float* in, int64
       pad_to(tap * channels);
       const int64_t together = step == channels ? n : 1;
       for (int64_t t = 0; t < n; t += together) {
-        copy(in + pixel * g.in_channels + t * step, pixel_step, rows + (tap + t) * channels, stride,
-             alike, together * channels);
+        copy_rows(in + pixel * g.in_channels + t * step, pixel_step, rows + (tap + t) * channels,
+                  stride, alike, together * channels);
       }
       filled = (tap + n) * channels;
     });

@@ -76,15 +76,6 @@ HWY_NOINLINE void multiply_ragged(Kernel kernel, Blocks& given, int64_t rows, in
   HWY_ALIGN float bias[panel]{};
   HWY_ALIGN float room[block_rows * panel]{};
   const int64_t stride = given.c_stride;
-  const auto copy = [&](const float* from, int64_t from_stride, float* to, int64_t to_stride)
-                        HWY_ATTR {
-                          const int64_t whole = columns / lanes * lanes;
-                          for (int64_t r = 0; r < rows; ++r, from += from_stride, to += to_stride) {
-                            for (int64_t at = 0; at < whole; at += lanes)
-                              store(load(from + at), to + at);
-                            copy_part(from + whole, to + whole, columns - whole);
-                          }
-                        };
   if (given.finish.bias != nullptr) std::copy_n(given.finish.bias, columns, bias);
   for (; count > 0; --count, given.c += rows * stride) {
     Blocks block = given;
@@ -92,12 +83,12 @@ HWY_NOINLINE void multiply_ragged(Kernel kernel, Blocks& given, int64_t rows, in
     block.c_stride = panel;
     block.finish.bias = bias;
     if (given.finish.residual != nullptr) {
-      copy(given.finish.residual, stride, room, panel);
+      copy_rows(given.finish.residual, stride, room, panel, rows, columns);
       block.finish.residual = room;
       given.finish.residual += rows * stride;
     }
     kernel(block, 1);
-    copy(room, panel, given.c, stride);
+    copy_rows(room, panel, given.c, stride, rows, columns);
     given.a = block.a;
   }
 }

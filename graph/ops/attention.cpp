@@ -108,8 +108,8 @@ void RealTokens::infer(Inference& in) const {
 
 void RealTokens::run(const Invocation& call) const {
   const auto size = [&](size_t axis) {
-    return std::max(call.has(mask) ? call.in(mask).shape()[axis] : 0,
-                    call.has(bias) ? call.in(bias).shape()[axis] : 0);
+    const int64_t first = call.has(mask) ? call.in(mask).shape()[axis] : 1;
+    return first == 1 && call.has(bias) ? call.in(bias).shape()[axis] : first;
   };
   const int64_t tokens = size(3);
   const AttentionProblem masks{.keys = tokens,

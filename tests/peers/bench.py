@@ -1,7 +1,8 @@
 """Times Troupe against its peers, after checking that their outputs agree.
 
 Each row is measured in rounds, in each of which every engine takes a turn and the machine's
-peaks are measured. A time is the median of the rounds' medians, and a ratio is the peer's time over Troupe's.
+peaks are measured. A time is the median of the rounds' medians, and a ratio is the peer's time
+over Troupe's.
 """
 
 from __future__ import annotations
@@ -96,7 +97,9 @@ class Peer:
         return milliseconds
 
 
-def measure(case: Case, rounds: int, seconds: float) -> tuple[list[float], dict[str, float], list[float]]:
+def measure(
+    case: Case, rounds: int, seconds: float
+) -> tuple[list[float], dict[str, float], list[float]]:
     """Returns Troupe's time with each variant, each peer's, and the machine's two peaks."""
     model = zoo.model_path(case.model)
     inputs = zoo.make_inputs(case.model, case.size)
@@ -122,7 +125,9 @@ def measure(case: Case, rounds: int, seconds: float) -> tuple[list[float], dict[
             return float(result["p50_ms"])
 
         samples = [
-            [time_troupe(flags) for flags in variants] + [peer.time(seconds) for peer in peers] + [*roofline.peaks(case.threads, seconds / 2)]
+            [time_troupe(flags) for flags in variants]
+            + [peer.time(seconds) for peer in peers]
+            + [*roofline.peaks(case.threads, seconds / 2)]
             for _ in range(rounds)
         ]
     medians = [statistics.median(column) for column in zip(*samples, strict=True)]

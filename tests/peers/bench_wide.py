@@ -22,9 +22,10 @@ import zoo
 CLIENTS = 4
 Size = tuple[int, ...]
 # The usual size, a large one, and sizes that a session has not yet seen.
-TEXT: tuple[Size, Size, list[Size]] = ((1, 24), (5, 200), [(1, n) for n in range(9, 70, 5)])
-IMAGE: tuple[Size, Size, list[Size]] = ((1, 224, 224), (3, 224, 224), [(2, 224, 224)])
-MODELS = {
+Sizes = tuple[Size, Size, list[Size]]
+TEXT: Sizes = ((1, 24), (5, 200), [(1, n) for n in range(9, 70, 5)])
+IMAGE: Sizes = ((1, 224, 224), (3, 224, 224), [(2, 224, 224)])
+MODELS: dict[str, Sizes] = {
     "minilm": TEXT,
     "minilm-int8": TEXT,
     "sst2": TEXT,

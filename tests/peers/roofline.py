@@ -70,6 +70,8 @@ def count_work(model: Path, inputs: cli.Arrays) -> Work:
         )
         weight = weights.get(node.input[1], [0])
         depth = math.prod(weight[1:]) if node.op_type == "Conv" else first[-1]
-        work.operations += 2 * math.prod(result) * depth / (4 if suits_winograd(node, weight) else 1)
+        work.operations += (
+            2 * math.prod(result) * depth / (4 if suits_winograd(node, weight) else 1)
+        )
         work.bytes += math.prod(weight) * (1 if node.op_type == "MatMulInteger" else 4)
     return work
