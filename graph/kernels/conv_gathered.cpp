@@ -15,9 +15,11 @@ HWY_BEFORE_NAMESPACE();
 namespace troupe::HWY_NAMESPACE {
 namespace {
 
-/// Writes the window of each of `count` output pixels as one row, with zeros for padding.
+/// Writes the window of each of `count` output pixels as a row for each of `groups`, with zeros for
+/// padding.
 HWY_FLATTEN void gather_windows(const Geometry& geometry, const float* in, int64_t channels,
-                                int64_t first, int64_t count, float* rows, int64_t stride) {
+                                int64_t groups, int64_t first, int64_t count, float* rows,
+                                int64_t stride) {
   const Geometry g = geometry;
   const int64_t step = g.axes[2].dilation * g.in_channels;
   auto cursor = g.cursor_at(first);
@@ -34,7 +36,7 @@ HWY_FLATTEN void gather_windows(const Geometry& geometry, const float* in, int64
     int64_t filled = 0;
     const auto pad_to = [&](int64_t end) HWY_ATTR {
       for (; filled < end; filled += lanes) {
-        for (int64_t p = 0; p < alike; ++p)
+        for (int64_t p = 0; p < alike * groups; ++p)
           store(splat(0), rows + p * stride + filled, end - filled);
       }
     };
@@ -42,14 +44,22 @@ HWY_FLATTEN void gather_windows(const Geometry& geometry, const float* in, int64
       pad_to(tap * channels);
       const int64_t together = step == channels ? n : 1;
       for (int64_t t = 0; t < n; t += together) {
-        copy_rows(in + pixel * g.in_channels + t * step, pixel_step, rows + (tap + t) * channels,
-                  stride, alike, together * channels);
+        const float* from = in + pixel * g.in_channels + t * step;
+        float* const to = rows + (tap + t) * channels;
+        if (groups == 1) {
+          copy_rows(from, pixel_step, to, stride, alike, together * channels);
+          continue;
+        }
+        for (int64_t p = 0; p < alike; ++p) {
+          copy_rows(from + p * pixel_step, channels, to + p * groups * stride, stride, groups,
+                    channels);
+        }
       }
       filled = (tap + n) * channels;
     });
     pad_to(g.taps() * channels);
     i += alike;
-    rows += alike * stride;
+    rows += alike * groups * stride;
     cursor.position[2] += alike - 1;
     g.advance(cursor);
   }
@@ -120,14 +130,21 @@ void run(const ConvProblem& p, Workers& workers) {
   const GemmTiles tiles(m, n, max_rows, 0, ns < Workers::shared_ns ? 1 : workers.count());
   workers.parallel_for(tiles.count(), ns, [&](int64_t index, Scratch& scratch) {
     const auto tile = tiles[index];
-    float* rows = scratch.floats(tile.rows * stride);
-    for (int64_t group = 0; group < p.groups; ++group) {
+    // Small groups are gathered together, so that each window is located once for all of them.
+    const int64_t bundle = std::clamp<int64_t>(49152 / (tile.rows * stride), 1, p.groups);
+    float* rows = scratch.floats(tile.rows * bundle * stride);
+    for (int64_t first = 0; first < p.groups; first += bundle) {
+      const int64_t groups = std::min(bundle, p.groups - first);
       HWY_DYNAMIC_DISPATCH(gather_windows)
-      (g, p.in + group * channels, channels, tile.row, tile.rows, rows, stride);
-      Gemm part = product(group).part(tile.row, tile.rows, tile.column, tile.columns);
-      part.a = rows;
-      part.a_stride = stride;
-      gemm(part);
+      (g, p.in + first * channels, channels, groups, tile.row, tile.rows, rows, stride);
+      for (int64_t i = 0; i < groups; ++i) {
+        Gemm part = product(first + i).part(tile.row, tile.rows, tile.column, tile.columns);
+        part.a = rows + i * stride;
+        part.a_stride = groups * stride;
+        // The next group's weights follow this one's.
+        if (first + i + 1 < p.groups) part.upcoming = part.packed_b + packed_size(k, n);
+        gemm(part);
+      }
     }
   });
 }

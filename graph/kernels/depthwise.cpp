@@ -86,9 +86,7 @@ class PartRunner {
                                  table_};
       depthwise::convolve(line);
       if (const VectorCode* activation = p_.finish.activation) {
-        line.channels == line.out_stride
-            ? activation->apply(line.out, 1, width * line.channels, 0)
-            : activation->apply(line.out, width, line.channels, line.out_stride);
+        activation->apply(line.out, width, line.channels, line.out_stride);
       }
       if (quantizes) quantize(stage_, bytes_->out + offset, width * line.channels, *bytes_->output);
     }

@@ -268,15 +268,65 @@ void map_short_runs(const VectorCode& code, std::span<const Tensor* const> input
   }
 }
 
+/// Whether an input has the same run for all of the second axis, as a bias or a gate has.
+bool repeats_run(const Walk& walk, size_t i) {
+  return walk.stride(0, i) == 1 && walk.stride(1, i) == 0;
+}
+
+/// Whether there are many short runs, over which each input is dense, constant or repeats its run.
+bool suits_repeated_runs(const Walk& walk, size_t inputs) {
+  if (walk.size(0) > block_of<float> / 4 || walk.size(0) * walk.size(1) < 4 * block_of<float>)
+    return false;
+  for (size_t i = 0; i < inputs; ++i) {
+    if (!repeats_run(walk, i) && walk.stride(1, i) != walk.stride(0, i) * walk.size(0))
+      return false;
+  }
+  return true;
+}
+
+/// Writes a repeated run out to the length of a block, so that a block is one call.
+void map_repeated_runs(const VectorCode& code, std::span<const Tensor* const> inputs,
+                       const Tensor& out, const Walk& walk, int64_t first, int64_t last,
+                       Scratch& scratch) {
+  constexpr int64_t block = block_of<float>;
+  const int64_t width = walk.size(0);
+  const int64_t plane = width * walk.size(1);
+  float* const room = scratch.floats(std::ssize(inputs) * 2 * block);
+  std::array<VectorCode::Input, Formula::max_inputs> operands;
+  while (first < last) {
+    const int64_t start = first / plane * plane;
+    const Walk::Offsets offsets = walk.offsets_at(start);
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      for (int64_t at = 0; repeats_run(walk, i) && at < block + width; at += width) {
+        std::copy_n(inputs[i]->data<float>() + offsets[i], width, room + i * 2 * block + at);
+      }
+    }
+    for (const int64_t end = std::min(start + plane, last); first < end;) {
+      for (size_t i = 0; i < inputs.size(); ++i) {
+        const int64_t step = walk.stride(0, i);
+        const float* own = inputs[i]->data<float>() + offsets[i];
+        operands[i] = {repeats_run(walk, i) ? room + i * 2 * block + first % width
+                                            : own + (first - start) * step,
+                       step == 0};
+      }
+      const int64_t n = std::min(block, end - first);
+      code.run(operands.data(), out.data<float>() + first, n);
+      first += n;
+    }
+  }
+}
+
 void map_vectors(const VectorCode& code, double ns, std::span<const Tensor* const> inputs,
                  const Tensor& out, const Walk& walk, Workers& workers) {
   // Tiles are cut between groups, so that two workers never write to one cache line.
   constexpr int64_t group = 256;
-  const bool is_short = walk.size(0) < 16 && walk.size(1) > 1;
+  const bool repeats = suits_repeated_runs(walk, inputs.size());
+  const bool is_short = !repeats && walk.size(0) < 16 && walk.size(1) > 1;
   const double group_ns = (ns + (is_short ? 1 : 0)) * group;
   workers.for_ranges(
       ceil_div(walk.count(), group), group_ns, [&](auto first, auto last, auto& scratch) {
         const int64_t end = std::min(last * group, walk.count());
+        if (repeats) return map_repeated_runs(code, inputs, out, walk, first * group, end, scratch);
         if (is_short) return map_short_runs(code, inputs, out, walk, first * group, end, scratch);
         std::array<VectorCode::Input, Formula::max_inputs> operands;
         walk.for_runs(

@@ -148,6 +148,7 @@ HWY_NOINLINE void run_code(Code code, const VectorCode::Input* inputs, float* ou
 /// end and run together.
 void run_rows(Code code, float* data, int64_t rows, int64_t columns, int64_t stride) {
   constexpr int64_t room = 48 * lanes;
+  if (stride == columns) columns *= std::exchange(rows, 1);
   const int64_t width = ceil_div(columns, lanes) * lanes;
   if (rows == 1 || width == 0 || width >= 4 * lanes) {
     for (int64_t row = 0; row < rows; ++row, data += stride) {

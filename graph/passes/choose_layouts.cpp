@@ -7,6 +7,8 @@
 #include "graph/ops/elementwise.hpp"
 #include "graph/ops/movement.hpp"
 #include "graph/ops/quantization.hpp"
+#include "graph/ops/reduction.hpp"
+#include "graph/ops/registry.hpp"
 #include "graph/ops/window.hpp"
 #include "graph/passes/editor.hpp"
 #include "graph/passes/passes.hpp"
@@ -35,6 +37,8 @@ class Chooser {
   explicit Chooser(Editor& editor) : editor_(editor) {}
 
   void choose(Node& node) {
+    if (is_mean_of_images(node))
+      editor_.replace(node, make_node("GlobalAveragePool", {node.input(0)}));
     const Layout layout = layout_for(node);
     for (size_t i = 0; i < node.inputs.size(); ++i) {
       ValueId& input = node.inputs[i];
@@ -64,6 +68,19 @@ class Chooser {
   }
 
  private:
+  /// Squeeze-and-excitation blocks are exported so, and the pool takes either layout.
+  [[nodiscard]] bool is_mean_of_images(const Node& node) const {
+    const Constant* axes = editor_.graph().constant(node.input(1));
+    if (node.type != "ReduceMean" || axes == nullptr || !node.as<Reduce>()->keeps_dims() ||
+        editor_.type(node.input(0)).layout == Layout::plain) {
+      return false;
+    }
+    std::vector spatial(editor_.dims(node.input(0))->size(), true);
+    spatial[0] = spatial[1] = false;
+    return node.as<Reduce>()->reduced_axes(axes->read().to_vector<int64_t>(), spatial.size()) ==
+           spatial;
+  }
+
   [[nodiscard]] Layout layout_for(const Node& node) const {
     const Dims* dims = editor_.dims(node.outputs[0]);
     if (dims == nullptr || node.op->traits().dynamic) return Layout::plain;

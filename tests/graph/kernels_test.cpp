@@ -80,6 +80,7 @@ TEST_CASE_METHOD(EachTarget, "packed convolutions equal oneDNN's", "[kernels]") 
            {{1, 8, 9, 9}, {5, 8, 1, 1}, "strides = [2, 2]"},
            {{2, 101, 9, 8}, {101, 1, 3, 3}, "group = 101, strides = [2, 1], pads = [1, 1, 1, 1]"},
            {{1, 12, 11, 9}, {18, 4, 3, 2}, "group = 3, dilations = [2, 3], pads = [2, 1, 0, 3]"},
+           {{1, 132, 12, 9}, {66, 12, 3, 3}, "group = 11, pads = [1, 1, 1, 1]"},
            {{2, 5, 40}, {7, 5, 4}, "strides = [3], auto_pad = \"SAME_LOWER\""},
            {{1, 2, 5, 6, 4}, {3, 2, 2, 3, 2}, "pads = [1, 0, 1, 0, 1, 1]"}}) {
     CAPTURE(to_string(input), to_string(weights), attributes);
@@ -146,8 +147,10 @@ TEST_CASE_METHOD(EachTarget, "float32 operators equal their float64 forms", "[ke
        {"y = ReduceMean<axes = [1]>(x)", "y = ReduceMean<axes = [2]>(x)",
         "y = ReduceMax<axes = [1]>(x)", "y = ReduceMin<axes = [2]>(x)", "y = ArgMax<axis = 2>(x)",
         "y = Sin(x)", "y = Cos(x)", "m = ReduceMax<axes = [1]>(x)  y = Less(x, m)",
-        "m = ReduceMax<axes = [2]>(x)  y = Sub(x, m)"}) {
-    for (const Shape& shape : {Shape{2, 700, 3}, {3, 2, 4200}, {1, 1, 1}}) {
+        "m = ReduceMax<axes = [2]>(x)  y = Sub(x, m)",
+        "m = ReduceMax<axes = [1]>(x)  y = Sub(m, x)"}) {
+    for (const Shape& shape :
+         {Shape{2, 700, 3}, {3, 300, 250}, {3, 1500, 3}, {3, 2, 4200}, {1, 1, 1}}) {
       CAPTURE(nodes, to_string(shape));
       const Tensor x = random_tensor(shape);
       x.data<float>()[x.count() / 2] = NAN;

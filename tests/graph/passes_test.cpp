@@ -171,6 +171,8 @@ TEST_CASE("convolutions absorb what follows, and change layout only at the ends"
                    "variance)"
                    " j = Concat<axis = 1>(n, h)  y = Flatten(j)",
             "BatchNormalization Concat MaxPool PackedConv Relayout Relayout"},
+           {conv + " m = ReduceMean<axes = [-1, 2]>(h)  y = Mul(h, m)",
+            "GlobalAveragePool Mul PackedConv Relayout Relayout"},
            {conv + " y = Add(h, b1)", "Add PackedConv Relayout Relayout"}}) {
     check_fusion("float[batch,8,height,8]", {2, 8, 5, 8}, given);
   }
