@@ -24,8 +24,8 @@ void multiply_counted(Gemm product, std::span<const int64_t> counts, int64_t tok
   product.m = std::reduce(counts.begin(), counts.end()) * token_rows;
   product.runs = runs;
   gemm(product, workers);
-  const int64_t padding = batch_rows * std::ssize(counts) - product.m;
-  const double ns = static_cast<double>(padding * product.n / std::ssize(counts)) * 0.1;
+  const int64_t mean_padding = batch_rows - product.m / std::ssize(counts);
+  const double ns = static_cast<double>(mean_padding * product.n) * 0.1;
   workers.for_ranges(std::ssize(counts), ns, [&](int64_t batch, int64_t last, Scratch&) {
     for (; batch < last; ++batch) {
       float* const rows = product.c + batch * batch_rows * product.n;

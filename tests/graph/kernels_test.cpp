@@ -207,7 +207,7 @@ TEST_CASE_METHOD(EachTarget, "attention leaves out only keys that have no weight
            {n, [](int64_t row, int64_t key) { return key > row ? -INFINITY : 0.0F; }},
            {n, [](int64_t row, int64_t key) { return key > 98 - row ? -3e38F : 0.0F; }},
            {1, [](int64_t, int64_t key) { return key > 20 || key == 3 ? -1e9F : 0.0F; }},
-           {1, [](int64_t, int64_t key) { return key > 20 ? -1e9F : -0.99999999e9F; }},
+           {1, [](int64_t, int64_t key) { return key > 20 ? -1e9F : -0.9999e9F; }},
            {1, [](int64_t, int64_t) { return -INFINITY; }}}) {
     const Tensor bias(DType::float32, {rows, n});
     for (int64_t at = 0; at < rows * n; ++at) bias.data<float>()[at] = rule(at / n, at % n);
