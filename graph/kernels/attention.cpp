@@ -9,7 +9,7 @@
 #define HWY_TARGET_INCLUDE "graph/kernels/attention.cpp"
 #include <hwy/foreach_target.h>
 
-#include "graph/kernels/simd-inl.hpp"
+#include "graph/kernels/block-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace troupe::HWY_NAMESPACE {
@@ -50,7 +50,7 @@ HWY_INLINE Vec adjust_row(const AttentionProblem& p, const uint8_t* flags, const
   const bool mask_when = p.mask_when;
   const bool one_bias = p.bias.strides[3] == 0;
   Vec top = splat(-INFINITY);
-  const auto adjust = [&](int64_t at, int64_t n) HWY_ATTR {
+  for_vectors(keys, [&](int64_t at, int64_t n) HWY_ATTR {
     Vec score = load(scores + at) * scale;
     if constexpr (Masked) {
       const auto masked = load_flags(flags + at * flag_stride, flag_stride, n, mask_when);
@@ -60,10 +60,7 @@ HWY_INLINE Vec adjust_row(const AttentionProblem& p, const uint8_t* flags, const
     if (n < lanes) score = hn::IfThenElse(first_n(n), score, splat(-INFINITY));
     store(score, scores + at);
     top = hn::Max(top, score);
-  };
-  int64_t at = 0;
-  for (; at + lanes <= keys; at += lanes) adjust(at, lanes);
-  if (at < keys) adjust(at, keys - at);
+  });
   return hn::MaxOfLanes(Floats{}, top);
 }
 
@@ -109,9 +106,8 @@ HWY_FLATTEN void weigh_scores(const AttentionProblem& p, const Queries& q, float
 void scale_rows(float* row, int64_t stride, int64_t rows, int64_t columns, const float* factors) {
   for (int64_t i = 0; i < rows; ++i, row += stride) {
     const Vec factor = splat(factors[i]);
-    for (int64_t at = 0; at < columns; at += lanes) {
-      store(load(row + at, columns - at) * factor, row + at, columns - at);
-    }
+    for_vectors(columns, [&](int64_t at, int64_t n)
+                             HWY_ATTR { store(load(row + at, n) * factor, row + at, n); });
   }
 }
 

@@ -21,6 +21,15 @@ HWY_INLINE void for_block(const Step& step) {
   }
 }
 
+/// Calls `step(at, n)` for each vector of a row. `n` is a constant for all but the last.
+template <class Step>
+HWY_INLINE void for_vectors(int64_t columns, const Step& step) {
+  int64_t at = 0;
+#pragma GCC unroll 4
+  for (; at + lanes <= columns; at += lanes) step(at, lanes);
+  if (at < columns) step(at, columns - at);
+}
+
 /// Hides where a pointer came from. GCC would otherwise keep one for each row, and spill them.
 template <class T>
 HWY_INLINE T* opaque(T* pointer) {

@@ -10,14 +10,13 @@
 #include <utility>
 
 #include "graph/kernels/block-inl.hpp"
+#include "graph/kernels/panel-inl.hpp"
 #include "graph/kernels/quantize-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace troupe::HWY_NAMESPACE::integers {
 
 inline constexpr int64_t block_rows = 6;
-inline constexpr int64_t panel_vectors = registers / 8;
-inline constexpr int64_t panel = panel_vectors * lanes;
 /// The quads that `Method::spans` sums in 16 bits.
 inline constexpr int64_t span_quads = 16;
 

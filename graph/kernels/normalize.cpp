@@ -4,20 +4,11 @@
 #define HWY_TARGET_INCLUDE "graph/kernels/normalize.cpp"
 #include <hwy/foreach_target.h>
 
-#include "graph/kernels/simd-inl.hpp"
+#include "graph/kernels/block-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace troupe::HWY_NAMESPACE {
 namespace {
-
-/// Calls `step(at, n)` for each vector of a row. `n` is a constant for all but the last.
-template <class Step>
-HWY_INLINE void for_vectors(int64_t columns, const Step& step) {
-  int64_t at = 0;
-#pragma GCC unroll 4
-  for (; at + lanes <= columns; at += lanes) step(at, lanes);
-  if (at < columns) step(at, columns - at);
-}
 
 /// The sum of `term(at, n)` over a row, in four chains to hide the latency of addition.
 template <class Term>

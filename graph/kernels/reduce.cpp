@@ -118,7 +118,7 @@ void arg_extreme(bool largest, bool last, const Tensor& in, AroundAxis axis, con
     };
     // Neighbouring lines are searched together, so that memory is read in order.
     constexpr int64_t band = 256;
-    const int64_t bands = (axis.inner + band - 1) / band;
+    const int64_t bands = ceil_div(axis.inner, band);
     const auto ns = static_cast<double>(axis.length * std::min(band, axis.inner));
     workers.for_ranges(axis.outer * bands, ns, [&](int64_t from, int64_t to, Scratch&) {
       std::array<T, band> best;

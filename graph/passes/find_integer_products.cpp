@@ -20,7 +20,6 @@ bool is_single(const Editor& editor, ValueId value) {
   return value == no_value || (editor.dims(value) != nullptr && product(*editor.dims(value)) == 1);
 }
 
-/// Whether `node` dequantises a constant, with constants.
 /// Nothing unless `node` dequantizes constants.
 std::optional<Constants> quantized_inputs(const Editor& editor, const Node* node) {
   if (node == nullptr || node->type != dequantize_type || editor.dims(node->outputs[0]) == nullptr)
