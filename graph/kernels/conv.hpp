@@ -15,6 +15,8 @@ struct ConvProblem {
   const float* packed_weights;
   float* out;
   Finish finish;
+  /// As for `Gemm`.
+  bool skips_zeros = false;
 };
 
 /// One way to convolve. `pack` takes ONNX's [out, in / groups, taps...] weights.

@@ -112,7 +112,8 @@ void run(const ConvProblem& p, Workers& workers) {
                 .packed_b = p.packed_weights + group * packed_size(k, n),
                 .c = p.out + group * n,
                 .c_stride = g.out_channels,
-                .finish = p.finish.from(group * n, group * n)};
+                .finish = p.finish.from(group * n, group * n),
+                .skips_zeros = p.skips_zeros};
   };
   const auto pointwise = [](const Geometry::Axis& axis) {
     return axis.kernel == 1 && axis.stride == 1 && axis.in == axis.out;

@@ -224,7 +224,9 @@ struct Winograd {
               .packed_b = weights,
               .c = sums + point * out_plane,
               .c_stride = width,
-              .upcoming = last ? first_weights : weights + channels * width});
+              .upcoming = last ? first_weights : weights + channels * width,
+              // A point of the larger tile mixes too many pixels to be zero often.
+              .skips_zeros = Size == 2 && p.skips_zeros});
       }
       for (int64_t t = 0; t < part.rows; ++t) {
         collect(p, part.row + t, column, width, sums + t * width, out_plane);

@@ -4,6 +4,8 @@
 #include <utility>
 
 #include "graph/kernels/copy.hpp"
+#include "graph/kernels/gemm_slices.hpp"
+#include "graph/kernels/gemm_sparse.hpp"
 #include "graph/kernels/vector_code.hpp"
 #include "memory/check.hpp"
 
@@ -17,8 +19,6 @@ HWY_BEFORE_NAMESPACE();
 namespace troupe::HWY_NAMESPACE {
 namespace {
 
-// Longer sums are taken in slices, so that a slice of both operands stays in the L2 cache.
-constexpr int64_t max_depth = 512;
 // From this many rows on, 16-bit weights are widened once, rather than by each block of rows.
 constexpr int64_t many_rows = 48;
 
@@ -40,12 +40,6 @@ HWY_INLINE void for_heights(int64_t m, const Visit& visit) {
   visit(rows + 1, taller);
   if (taller != count) visit(rows, count - taller);
 }
-
-/// Part of the sum over k.
-struct Slice {
-  int64_t k;
-  int64_t depth;
-};
 
 /// Row `k` of the panel that starts at `column`.
 const float* panel_row(const Gemm& g, int64_t column, int64_t k) {
@@ -109,7 +103,7 @@ HWY_FLATTEN void multiply_panel(const Gemm& g, int64_t column, int64_t columns, 
     const int64_t turn_bytes = unrolled * panel * (type == DType::float32 ? 4 : 2);
     blocks.fetch_step = ceil_div(turn_bytes, ceil_div(g.m, block_rows));
   }
-  HWY_ALIGN float wide[max_depth * panel];
+  HWY_ALIGN float wide[Slice::max_depth * panel];
   if (type != DType::float32 && (g.m >= many_rows || vectors < panel_vectors)) {
     (type == DType::float16 ? widen<DType::float16> : widen<DType::bfloat16>)(blocks.b, slice.depth,
                                                                               vectors, wide);
@@ -120,15 +114,7 @@ HWY_FLATTEN void multiply_panel(const Gemm& g, int64_t column, int64_t columns, 
     const int64_t offset = first * g.c_stride + column;
     blocks.a = g.a + first * g.a_stride + slice.k;
     blocks.c = g.c + offset;
-    blocks.finish = g.finish.from(offset, column);
-    if (slice.k != 0) {
-      blocks.finish.bias = nullptr;
-      blocks.finish.residual = blocks.c;
-    }
-    if (slice.k + slice.depth != g.k) {
-      blocks.finish.low = -INFINITY;
-      blocks.finish.high = INFINITY;
-    }
+    blocks.finish = slice.finish(g, offset, column);
     for_heights(m, [&](int64_t rows, int64_t count) {
       const Kernel kernel = m <= block_rows ? kernel_for<true>(type, rows, vectors)
                                             : kernel_for<false>(type, rows, vectors);
@@ -140,11 +126,7 @@ HWY_FLATTEN void multiply_panel(const Gemm& g, int64_t column, int64_t columns, 
 
 void multiply_all(const Gemm& g) {
   if (g.m == 0) return;
-  const int64_t slices = std::max<int64_t>(ceil_div(g.k, max_depth), 1);
-  const int64_t depth = slices == 1 ? g.k : round_up(ceil_div(g.k, slices), 16);
-  const auto slice_at = [&](int64_t index) {
-    return Slice{index * depth, std::min(depth, g.k - index * depth)};
-  };
+  const Slices slices(g.k);
   const auto activate = [&](int64_t column, int64_t end) {
     if (g.finish.activation == nullptr) return;
     for_runs(g, [&](int64_t first, int64_t m) {
@@ -157,24 +139,25 @@ void multiply_all(const Gemm& g) {
       const int64_t left = g.n - column;
       columns = std::min(panel, left);
       if (g.m <= 2 && left >= 2 * panel) columns = (g.m == 1 && left >= 4 * panel ? 4 : 2) * panel;
-      for (int64_t i = 0; i < slices; ++i) multiply_panel(g, column, columns, slice_at(i), nullptr);
+      for (int64_t i = 0; i < slices.count(); ++i)
+        multiply_panel(g, column, columns, slices[i], nullptr);
     }
     return activate(0, g.n);
   }
   // An activation wants rows that are long, but still in the cache.
   constexpr int64_t activated = 12 * panel;
-  for (int64_t i = 0; i < slices; ++i) {
-    const Slice slice = slice_at(i);
+  for (int64_t i = 0; i < slices.count(); ++i) {
+    const Slice slice = slices[i];
     for (int64_t column = 0; column < g.n; column += panel) {
       const int64_t end = std::min(column + panel, g.n);
       const float* next = g.upcoming;
       if (end < g.n) {
         next = panel_row(g, end, slice.k);
-      } else if (i + 1 < slices) {
+      } else if (!slice.is_last(g)) {
         next = panel_row(g, 0, slice.k + slice.depth);
       }
       multiply_panel(g, column, end - column, slice, next);
-      if (i + 1 == slices && (end == g.n || end % activated == 0)) {
+      if (slice.is_last(g) && (end == g.n || end % activated == 0)) {
         activate(column / activated * activated, end);
       }
     }
@@ -310,13 +293,22 @@ void gemv(const float* a, const float* b, float* c, int64_t m, int64_t k) {
   HWY_DYNAMIC_DISPATCH(multiply_vector)(a, b, c, m, k);
 }
 
-void gemm(const Gemm& product) { HWY_DYNAMIC_DISPATCH(multiply_all)(product); }
+void gemm(const Gemm& product) {
+  const auto dense = HWY_DYNAMIC_DISPATCH(multiply_all);
+  const int64_t done = product.skips_zeros ? sparse_gemm(product) : 0;
+  if (done == 0) return dense(product);
+  if (done != product.n) dense(product.part(0, product.m, done, product.n - done));
+}
 
 void gemm(const Gemm& product, Workers& workers) {
   const double ns = gemm_ns(product.m, product.n, product.k);
   if (ns < Workers::shared_ns) return gemm(product);
   const int64_t max_panels = product.k > 512 ? 384 / panel_width() : 0;
-  const GemmTiles tiles(product.m, product.n, 192, max_panels, workers.tiles_for(ns));
+  // Each tile looks for the zeros in its rows again, so then there are few.
+  const int64_t wanted = product.skips_zeros
+                             ? std::max(workers.count(), static_cast<int64_t>(ns / 1e6))
+                             : workers.tiles_for(ns);
+  const GemmTiles tiles(product.m, product.n, 192, max_panels, wanted);
   workers.parallel_for(tiles.count(), ns, [&](int64_t index, Scratch&) {
     const auto tile = tiles[index];
     // The tile's rows are counted among those that are computed.

@@ -43,6 +43,8 @@ struct Gemm {
   DType b_type = DType::float32;
   /// If there are any, only these rows are computed, and `m` is their number.
   std::span<const Run> runs;
+  /// Whether to look for zeros in `a`, and skip them. If `b` is finite, no number changes.
+  bool skips_zeros = false;
 
   /// The part of the product that gives these rows and columns. `column` starts a panel.
   [[nodiscard]] Gemm part(int64_t row, int64_t rows, int64_t column, int64_t columns) const;

@@ -48,7 +48,6 @@ class IntegerProduct final : public Weighted {
   [[nodiscard]] size_t output_channel_axis(size_t rank) const override {
     return window_ ? 1 : rank - 1;
   }
-  [[nodiscard]] Constant pack(const Constant& unpacked) const override { return unpacked; }
   void infer(Inference& in) const override;
   void run(const Invocation& call) const override;
 
@@ -56,6 +55,7 @@ class IntegerProduct final : public Weighted {
   [[nodiscard]] std::shared_ptr<Weighted> clone() const override {
     return std::make_shared<IntegerProduct>(*this);
   }
+  [[nodiscard]] Constant rearrange(const Constant& unpacked) const override { return unpacked; }
   [[nodiscard]] bool is_depthwise() const;
 
   Shape integer_shape_;

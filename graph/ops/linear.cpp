@@ -47,7 +47,9 @@ Constant packed_constant(const Constant& matrix, bool transposed) {
           }};
 }
 
-Constant Linear::pack(const Constant& unpacked) const { return packed_constant(unpacked, false); }
+Constant Linear::rearrange(const Constant& unpacked) const {
+  return packed_constant(unpacked, false);
+}
 
 void Linear::infer(Inference& in) const {
   in.require_float32(data);
@@ -66,7 +68,8 @@ void Linear::run(const Invocation& call) const {
                      .c = call.out().data<float>(),
                      .c_stride = n,
                      .finish = finish(call),
-                     .b_type = call.in(weights).dtype()};
+                     .b_type = call.in(weights).dtype(),
+                     .skips_zeros = skips_zeros()};
   if (const auto counts = RealTokens::counts(call, real_tokens)) {
     return multiply_counted(product, *counts, call.out().shape()[1], call.workers);
   }

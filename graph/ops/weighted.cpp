@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "graph/kernels/copy.hpp"
+#include "graph/kernels/gemm_sparse.hpp"
 
 namespace troupe {
 
@@ -14,6 +15,21 @@ std::shared_ptr<const Weighted> Weighted::with(Epilogue epilogue) const {
   auto copy = clone();
   copy->epilogue_ = std::move(epilogue);
   return copy;
+}
+
+std::shared_ptr<const Weighted> Weighted::skipping_zeros() const {
+  auto copy = clone();
+  copy->finite_weights_ = std::make_shared<std::atomic<bool>>(false);
+  return copy;
+}
+
+Constant Weighted::pack(const Constant& unpacked) const {
+  if (!finite_weights_) return rearrange(unpacked);
+  return rearrange({unpacked.dtype(), unpacked.shape(), [unpacked, finite = finite_weights_] {
+                      Tensor plain = unpacked.read();
+                      *finite = all_finite(plain.data<float>(), plain.count());
+                      return plain;
+                    }});
 }
 
 void Weighted::set_output(Inference& in, Dims dims, Layout layout) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <limits>
 #include <memory>
 
@@ -38,7 +39,10 @@ class Weighted : public Operator {
 
   [[nodiscard]] const Epilogue& epilogue() const { return epilogue_; }
   [[nodiscard]] std::shared_ptr<const Weighted> with(Epilogue epilogue) const;
-  [[nodiscard]] virtual Constant pack(const Constant& unpacked) const = 0;
+  /// A copy for data that is often zero. It must be made before the weights are packed.
+  [[nodiscard]] std::shared_ptr<const Weighted> skipping_zeros() const;
+  [[nodiscard]] bool skips_zeros() const { return finite_weights_ && *finite_weights_; }
+  [[nodiscard]] Constant pack(const Constant& unpacked) const;
 
  protected:
   /// Sets the output, and checks the residual against it.
@@ -48,10 +52,14 @@ class Weighted : public Operator {
 
  private:
   [[nodiscard]] virtual std::shared_ptr<Weighted> clone() const = 0;
+  [[nodiscard]] virtual Constant rearrange(const Constant& unpacked) const = 0;
 
   Shape weight_shape_;
   size_t channel_axis_;
   Epilogue epilogue_;
+  /// Zero times infinity is NaN, so zeros are skipped only once the weights were read and found
+  /// finite. It is null where zeros are not expected.
+  std::shared_ptr<std::atomic<bool>> finite_weights_;
 };
 
 /// MatMul by a constant matrix.
@@ -63,7 +71,6 @@ class Linear final : public Weighted {
   explicit Linear(const Shape& weight_shape) : Weighted(weight_shape, 1) {}
 
   [[nodiscard]] size_t output_channel_axis(size_t rank) const override { return rank - 1; }
-  [[nodiscard]] Constant pack(const Constant& unpacked) const override;
   void infer(Inference& in) const override;
   void run(const Invocation& call) const override;
 
@@ -71,6 +78,7 @@ class Linear final : public Weighted {
   [[nodiscard]] std::shared_ptr<Weighted> clone() const override {
     return std::make_shared<Linear>(*this);
   }
+  [[nodiscard]] Constant rearrange(const Constant& unpacked) const override;
 };
 
 }  // namespace troupe

@@ -167,7 +167,7 @@ PackedConv::PackedConv(const Conv& conv, const Shape& weight_shape)
   }
 }
 
-Constant PackedConv::pack(const Constant& unpacked) const {
+Constant PackedConv::rearrange(const Constant& unpacked) const {
   const Shape shape{method_->packed_floats(weight_shape(), conv_.groups_)};
   return {DType::float32, shape, [=, method = method_, groups = conv_.groups_] {
             Tensor packed(DType::float32, shape);
@@ -192,7 +192,8 @@ ConvProblem PackedConv::problem(const Invocation& call) const {
           call.in(data).data<float>(),
           call.in(weights).data<float>(),
           call.out().data<float>(),
-          finish(call)};
+          finish(call),
+          skips_zeros()};
 }
 
 void PackedConv::run(const Invocation& call) const { method_->run(problem(call), call.workers); }

@@ -58,7 +58,6 @@ class PackedConv final : public Weighted {
   PackedConv(const Conv& conv, const Shape& weight_shape);
 
   [[nodiscard]] size_t output_channel_axis(size_t /*rank*/) const override { return 1; }
-  [[nodiscard]] Constant pack(const Constant& unpacked) const override;
   void infer(Inference& in) const override;
   void run(const Invocation& call) const override;
 
@@ -71,6 +70,7 @@ class PackedConv final : public Weighted {
   [[nodiscard]] std::shared_ptr<Weighted> clone() const override {
     return std::make_shared<PackedConv>(*this);
   }
+  [[nodiscard]] Constant rearrange(const Constant& unpacked) const override;
 
   Conv conv_;
   const ConvMethod* method_ = &gathered_conv;

@@ -49,6 +49,7 @@ void optimize(Graph& graph, bool fuse, bool rounds_weights) {
   }
   choose_layouts(graph);
   if (rounds_weights) round_weights(graph);
+  skip_zeros(graph);
   pack_weights(graph);
   if (fuse) fuse_depthwise(graph);
   fold_constants(graph);

@@ -45,6 +45,7 @@ void skip_padding(Graph& graph);
 void choose_layouts(Graph& graph);
 /// The one pass that changes answers by more, and runs only on request.
 void round_weights(Graph& graph);
+void skip_zeros(Graph& graph);
 void pack_weights(Graph& graph);
 void fuse_depthwise(Graph& graph);
 /// Moves captured constants into subgraphs, where they can be folded and packed.

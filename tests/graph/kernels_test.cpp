@@ -1,33 +1,13 @@
-#include <hwy/targets.h>
-
 #include <catch2/catch.hpp>
 #include <cmath>
 #include <random>
 
 #include "memory/check.hpp"
+#include "tests/graph/each_target.hpp"
 #include "tests/support.hpp"
 
 namespace troupe::test {
 namespace {
-
-/// Limits the kernels to each instruction set that this machine has, in turn.
-class EachTarget {
- public:
-  EachTarget() {
-    hwy::SetSupportedTargetsForTest(GENERATE(filter(
-        [](int64_t target) {
-          return target == HWY_EMU128 || (hwy::SupportedTargets() & target) != 0;
-        },
-        values<int64_t>({HWY_EMU128, HWY_AVX2, HWY_AVX3, HWY_NEON}))));
-    hwy::GetChosenTarget().Update(hwy::SupportedTargets());
-  }
-  EachTarget(const EachTarget&) = delete;
-  EachTarget& operator=(const EachTarget&) = delete;
-  ~EachTarget() {
-    hwy::SetSupportedTargetsForTest(0);
-    hwy::GetChosenTarget().DeInit();
-  }
-};
 
 /// Runs on one thread and on three, which must give the same bits.
 Tensor run(const Model& model, const std::vector<Input>& inputs) {

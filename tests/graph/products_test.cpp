@@ -1,9 +1,8 @@
-#include <hwy/targets.h>
-
 #include <catch2/catch.hpp>
 
 #include "graph/kernels/packed_weights.hpp"
 #include "memory/check.hpp"
+#include "tests/graph/each_target.hpp"
 #include "tests/support.hpp"
 
 namespace troupe::test {
@@ -30,16 +29,12 @@ TEST_CASE("bf16 rounds only the weights that it halves, and nothing else", "[pro
   CHECK((rounded_bytes < exact_bytes * 6 / 10) == halved);
 }
 
-TEST_CASE("weights that fit in 16 bits stay so, and give the same bits", "[products]") {
-  const int64_t target = GENERATE(
-      filter([](int64_t t) { return t == HWY_EMU128 || (hwy::SupportedTargets() & t) != 0; },
-             values<int64_t>({HWY_EMU128, HWY_AVX2, HWY_AVX3, HWY_NEON})));
-  hwy::SetSupportedTargetsForTest(target);
-  hwy::GetChosenTarget().Update(hwy::SupportedTargets());
+TEST_CASE_METHOD(EachTarget, "weights that fit in 16 bits stay so, and give the same bits",
+                 "[products]") {
   using Sizes = std::array<int64_t, 3>;
   for (const DType dtype : {DType::bfloat16, DType::float16, DType::float32}) {
     for (const auto [m, k, n] : {Sizes{1, 7, 64}, {13, 1100, 128}, {5, 33, 531}, {50, 600, 531}}) {
-      CAPTURE(target, dtype, m, k, n);
+      CAPTURE(dtype, m, k, n);
       const Tensor a = random_tensor({m, k});
       const Tensor b = random_tensor({k, n}, 2).as(dtype).as(DType::float32);
       const Tensor packed = pack_exactly({b.data<float>(), n}, k, n);
@@ -61,8 +56,6 @@ TEST_CASE("weights that fit in 16 bits stay so, and give the same bits", "[produ
       CHECK(pack_exactly({b.data<float>(), n}, k, n).dtype() == DType::float32);
     }
   }
-  hwy::SetSupportedTargetsForTest(0);
-  hwy::GetChosenTarget().DeInit();
 }
 
 TEST_CASE("products fuse through the Reshapes that exporters put around them", "[products]") {
