@@ -304,10 +304,11 @@ void gemm(const Gemm& product, Workers& workers) {
   const double ns = gemm_ns(product.m, product.n, product.k);
   if (ns < Workers::shared_ns) return gemm(product);
   const int64_t max_panels = product.k > 512 ? 384 / panel_width() : 0;
-  // Each tile looks for the zeros in its rows again, so then there are few.
-  const int64_t wanted = product.skips_zeros
-                             ? std::max(workers.count(), static_cast<int64_t>(ns / 1e6))
-                             : workers.tiles_for(ns);
+  // Small tiles even out workers of unequal speed. But one block of rows reads memory fastest in
+  // long stretches, and each tile looks for the zeros in its rows again.
+  const int64_t wanted =
+      product.skips_zeros ? std::max(workers.count(), static_cast<int64_t>(ns / 1e6))
+                          : workers.tiles_for(ns) * (product.m > 6 && workers.count() > 1 ? 3 : 1);
   const GemmTiles tiles(product.m, product.n, 192, max_panels, wanted);
   workers.parallel_for(tiles.count(), ns, [&](int64_t index, Scratch&) {
     const auto tile = tiles[index];
