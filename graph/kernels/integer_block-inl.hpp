@@ -87,6 +87,16 @@ HWY_INLINE IntVec add_products(IntVec sum, IntVec a, IntVec b) {
   }
   return sum;
 }
+
+/// `add_products` twice for `Method::spans`, in the order that keeps the most units busy.
+HWY_INLINE std::pair<IntVec, IntVec> add_both(IntVec left, IntVec right, IntVec a,
+                                              const IntVec* b) {
+  IntVec product;
+  asm("vpmaddubsw %4, %3, %2; vpmaddubsw %5, %3, %3; vpaddw %2, %0, %0; vpaddw %3, %1, %1"
+      : "+v"(left.raw), "+v"(right.raw), "=&v"(product.raw), "+v"(a.raw)
+      : "v"(b[0].raw), "v"(b[1].raw));
+  return {left, right};
+}
 #else
 inline constexpr int parts = 4;
 inline constexpr std::array methods{Method::widened, Method::widened, Method::widened,
@@ -104,6 +114,8 @@ template <Method M>
 HWY_INLINE IntVec add_products(IntVec sum, IntVec a, IntVec b) {
   return sum + a * b;
 }
+
+std::pair<IntVec, IntVec> add_both(IntVec left, IntVec right, IntVec a, const IntVec* b);
 #endif
 
 /// A few rows times one panel.
@@ -112,7 +124,7 @@ struct Block {
   int64_t a_stride;
   const int32_t* b;
   int64_t quads;
-  /// The rows' sums, one row after another.
+  /// The rows' sums, one row after another. Those of `Method::spans` are about the zero point.
   int32_t* sums;
   /// Memory to pull into the cache meanwhile: from byte `fetch`, and `fetch_step` for each quad.
   int64_t fetch;
@@ -122,7 +134,7 @@ struct Block {
   /// For each span, the greatest squared length in these rows, and in the panel.
   const int32_t* a_lengths;
   const int32_t* b_lengths;
-  /// As `sum_spans` wrote them.
+  /// For each span, a panel's width of sums of the weights in each half of a lane.
   const int32_t* b_sums;
 };
 
@@ -158,7 +170,15 @@ HWY_INLINE void add_quads(const Block& block, int64_t first, int64_t last, int p
       for_block<Rows, Vectors>([&](int64_t r, int64_t v) HWY_ATTR {
         int32_t four = 0;
         std::memcpy(&four, (r < 3 ? upper : lower) + r % 3 * stride + quad * 4, sizeof(four));
-        sums[r][v] = add_products<M>(sums[r][v], hn::Set(Int32s{}, four), weights[v]);
+        const IntVec a = hn::Set(Int32s{}, four);
+        if constexpr (M == Method::spans && Vectors % 2 == 0) {
+          if (v % 2 == 1) return;
+          const auto [left, right] = add_both(sums[r][v], sums[r][v + 1], a, weights + v);
+          sums[r][v] = left;
+          sums[r][v + 1] = right;
+        } else {
+          sums[r][v] = add_products<M>(sums[r][v], a, weights[v]);
+        }
       });
     }
     fetch += static_cast<uintptr_t>(2 * fetch_step);
@@ -174,7 +194,7 @@ HWY_NOINLINE HWY_FLATTEN void add_span(const Block& block, int64_t span) {
   constexpr bool narrow = M == Method::spans;
   IntVec sums[Rows][Vectors];
   for_block<Rows, Vectors>([&](int64_t r, int64_t v) HWY_ATTR {
-    const IntVec b_sum = hn::LoadU(Int32s{}, block.b_sums + (span + 1) * panel + v * lanes);
+    const IntVec b_sum = hn::LoadU(Int32s{}, block.b_sums + span * panel + v * lanes);
     const IntVec factor = splat_halves(-block.zero);
     if constexpr (narrow) {
       sums[r][v] =
@@ -202,8 +222,8 @@ HWY_NOINLINE HWY_FLATTEN void add_span(const Block& block, int64_t span) {
 template <Method M, int64_t Rows, int64_t Vectors>
 HWY_FLATTEN void multiply(const Block& block) {
   if constexpr (M == Method::spans) {
-    for_block<Rows, Vectors>([out = block.sums, from = block.b_sums](auto r, auto v) HWY_ATTR {
-      hn::StoreU(hn::LoadU(Int32s{}, from + v * lanes), Int32s{}, out + (r * Vectors + v) * lanes);
+    for_block<1, Rows * Vectors>([out = block.sums](int64_t, int64_t i) HWY_ATTR {
+      hn::StoreU(hn::Zero(Int32s{}), Int32s{}, out + i * lanes);
     });
     for (int64_t span = 0; span * span_quads < block.quads; ++span) {
       if (block.b_lengths[span] == overflowing) {
@@ -225,28 +245,6 @@ HWY_FLATTEN void multiply(const Block& block) {
     for_block<Rows, Vectors>([&](int64_t r, int64_t v) HWY_ATTR {
       hn::StoreU(sums[r][v], Int32s{}, out + (r * Vectors + v) * lanes);
     });
-  }
-}
-
-/// Writes rows of `panel` words: each filter's sum times the zero point, and then for each span the
-/// sums of the weights in each half of a lane.
-inline void sum_spans(const int32_t* b, int64_t quads, int64_t vectors, int32_t zero,
-                      int32_t* out) {
-  const IntVec ones = splat_halves(0x0101);
-  for (int64_t v = 0; v < vectors; ++v) {
-    IntVec total = hn::Zero(Int32s{});
-    int32_t* to = out + v * lanes;
-    for (int64_t first = 0; first < quads; first += span_quads) {
-      IntVec sum = hn::Zero(Int32s{});
-#pragma GCC unroll 4
-      for (int64_t quad = first; quad < std::min(first + span_quads, quads); ++quad) {
-        sum = add_products<Method::spans>(sum, ones,
-                                          hn::LoadU(Int32s{}, b + (quad * vectors + v) * lanes));
-      }
-      hn::StoreU(sum, Int32s{}, to += panel);
-      total = add_products<Method::widened>(total, sum, splat_halves(zero));
-    }
-    hn::StoreU(total, Int32s{}, out + v * lanes);
   }
 }
 

@@ -1,7 +1,8 @@
 // Each group's weights are packed as panels a few vectors wide, in which a 32-bit lane holds four
-// consecutive weights of one filter. Then come each filter's sum and its zero point. Last, for each
+// consecutive weights of one filter. Then come each filter's sum and its zero point. Then, for each
 // span of each panel, is the greatest squared length of the weights in half a lane, or a mark that
-// two neighbours' products could overflow 16 bits. The number of marks stands before them.
+// two neighbours' products could overflow 16 bits. The number of marks stands before them. Last are
+// the sums of those weights.
 //
 // Activations are made unsigned and weights signed, which is what VNNI multiplies, and zero points
 // are taken out afterwards: sum (a - za)(b - zb) = sum a b - za sum (b - zb) - zb sum a.
@@ -41,7 +42,10 @@ struct Packing {
   [[nodiscard]] int64_t lengths(int64_t column) const {
     return overflows() + 1 + column / panel * spans();
   }
-  [[nodiscard]] int64_t words() const { return round_up(lengths(round_up(width, panel)), lanes); }
+  [[nodiscard]] int64_t span_sums(int64_t column) const {
+    return round_up(lengths(round_up(width, panel)), lanes) + column / panel * panel * spans();
+  }
+  [[nodiscard]] int64_t words() const { return span_sums(round_up(width, panel)); }
 };
 
 int64_t count_words(const IntegerFilters& w) {
@@ -62,6 +66,8 @@ void pack_filters(const IntegerFilters w, int32_t* packed) {
     const int32_t zero = w.zeros[filter] - flip;
     int64_t sum = 0;
     int32_t* const lengths = group + packing.lengths(column);
+    int32_t* const span_sums = group + packing.span_sums(column) + column - first;
+    std::array<int16_t, 2> halves{};
     std::array<int32_t, 2> squares{};
     // Channels are the innermost axis, as they are in a gathered window.
     for (int64_t tap = 0, k = 0; tap < w.taps; ++tap) {
@@ -71,9 +77,14 @@ void pack_filters(const IntegerFilters w, int32_t* packed) {
         bytes[(k & ~3) * width + (k & 3)] = weight;
         sum += weight - zero;
         const int pair = k % 2 == 1 ? weight + bytes[(k & ~3) * width + (k & 2)] : 0;
-        if (k % (4 * span_quads) == 0) squares = {};
+        if (k % (4 * span_quads) == 0) {
+          squares = {};
+          halves = {};
+        }
         int32_t& length = lengths[k / (4 * span_quads)];
         length = std::max(length, squares[k & 2 ? 1 : 0] += weight * weight);
+        halves[k & 2 ? 1 : 0] = static_cast<int16_t>(halves[k & 2 ? 1 : 0] + weight);
+        span_sums[k / (4 * span_quads) * panel] = std::bit_cast<int32_t>(halves);
         if (std::abs(pair) * UINT8_MAX > INT16_MAX && length != overflowing) {
           length = overflowing;
           ++group[packing.overflows()];
@@ -106,12 +117,10 @@ class Tile {
     // Room for gathered rows, and then for their parts.
     const int64_t row_bytes = round_up(k_, 64) | 64;
     const int64_t row_words = tile.rows * row_bytes * (1 + parts) / 4;
-    const int64_t sum_words = (packing_.spans() + 1) * panel;
-    auto* const words = reinterpret_cast<int32_t*>(
-        scratch.floats(row_words + sum_words + blocks() * packing_.spans()));
+    auto* const words =
+        reinterpret_cast<int32_t*>(scratch.floats(row_words + blocks() * packing_.spans()));
     auto* const room = reinterpret_cast<uint8_t*>(words);
-    b_sums_ = words + row_words;
-    a_lengths_ = b_sums_ + sum_words;
+    a_lengths_ = words + row_words;
     if (!p_.input.is_signed && k_ % 8 == 0 && std::ranges::all_of(p_.geometry.axes, pointwise)) {
       a_stride_ = p_.geometry.in_channels;
       a_ = in + tile.row * a_stride_;
@@ -148,8 +157,7 @@ class Tile {
                   .zero = zero(),
                   .a_lengths = a_lengths_,
                   .b_lengths = weights_ + packing_.lengths(column),
-                  .b_sums = b_sums_};
-      if (method_ == Method::spans) sum_spans(block.b, block.quads, vectors, zero(), b_sums_);
+                  .b_sums = weights_ + packing_.span_sums(column)};
       const int64_t short_rows = tile_.rows / blocks;
       const int64_t long_blocks = tile_.rows % blocks;
       for (int64_t index = 0, row = 0; index < blocks; ++index) {
@@ -174,7 +182,7 @@ class Tile {
   [[nodiscard]] Method choose_method() const {
     if (p_.allows_vnni && has_vnni()) return Method::vnni;
     const int64_t overflows = weights_[packing_.overflows()];
-    // Measuring the rows and summing the weights must each be small beside the product.
+    // Measuring the rows must be small beside the product.
     const bool large =
         tile_.rows > block_rows && tile_.columns >= 4 * panel && k_ >= 4 * span_quads;
     if (large && 2 * overflows < packing_.spans() * ceil_div(packing_.width, panel)) {
@@ -264,8 +272,10 @@ class Tile {
     for (int64_t at = 0; at < columns; at += lanes) {
       const int64_t n = columns % lanes == 0 ? lanes : columns - at;
       const IntVec zeros = hn::LoadU(Int32s{}, weights_ + packing_.zeros() + column + at);
-      const IntVec excess =
-          hn::LoadU(Int32s{}, weights_ + packing_.sums() + column + at) * hn::Set(Int32s{}, zero());
+      const IntVec excess = (method_ == Method::spans
+                                 ? zeros * hn::Set(Int32s{}, static_cast<int32_t>(-k_))
+                                 : hn::LoadU(Int32s{}, weights_ + packing_.sums() + column + at)) *
+                            hn::Set(Int32s{}, zero());
       const Vec scale =
           scales != nullptr ? load(scales + channel + at, n) * splat(p_.input.scale) : splat(0);
       const Vec bias = terms.bias != nullptr ? load(terms.bias + at, n) : splat(0);
@@ -317,7 +327,6 @@ class Tile {
   const uint8_t* a_;
   int64_t a_stride_;
   int32_t* a_lengths_;
-  int32_t* b_sums_;
   bool has_zeros_;
   int32_t row_sums_[max_rows];
 };
@@ -335,14 +344,20 @@ void convolve(const IntegerConv& p, Workers& workers) {
       std::min(m, round_up(ceil_div(m, Tile::max_rows), by_rows ? wanted : 1));
   const int64_t panels = ceil_div(n, panel);
   const auto milliseconds = static_cast<int64_t>(ns / 1e6);
-  const int64_t column_parts =
+  const int64_t even_parts =
       std::min(panels, std::max(by_rows ? 1 : wanted, milliseconds / row_parts));
+  // A last quarter is left for a worker that is faster to take. More parts cost more to set up.
+  const bool has_tail = even_parts == 1 && wanted > 1 && panels >= 16;
+  const int64_t column_parts = has_tail ? 2 : even_parts;
   workers.parallel_for(row_parts * column_parts, ns, [&](int64_t index, Scratch& scratch) HWY_ATTR {
     const auto row = [&](int64_t next) {
       return Workers::share(m, row_parts, index / column_parts + next);
     };
     const auto column = [&](int64_t next) {
-      return std::min(n, Workers::share(panels, column_parts, index % column_parts + next) * panel);
+      const int64_t part = index % column_parts + next;
+      return std::min(n,
+                      panel * (has_tail && part == 1 ? panels * 3 / 4
+                                                     : Workers::share(panels, column_parts, part)));
     };
     for (int64_t group = 0; group < p.groups; ++group) {
       Tile(p, group, {row(0), row(1) - row(0), column(0), column(1) - column(0)}, scratch).run();
