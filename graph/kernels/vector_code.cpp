@@ -100,38 +100,48 @@ class Machine {
       if constexpr (Rectified) return at_least(compute<A>(a, b), splat(0));
       return compute<A>(a, b);
     };
-    if constexpr (A == Action::finish) {
-      float* const out = frame.out + at;
-      (store(acc, out + I * lanes, n), ...);
-    } else if constexpr (A == Action::save) {
-      float* const saved = frame.saved[step->index];
-      (store(acc, saved + I * lanes), ...);
-      return go(step + 1, frame, at, acc...);
-    } else if constexpr (A == Action::call) {
+    const auto with_input = [&](uint8_t index, const auto& combine) HWY_ATTR {
+      const auto [data, repeated] = frame.inputs[index];
+      if (repeated) [[unlikely]] {
+        ((acc = combine(acc, splat(*data))), ...);
+      } else {
+        ((acc = combine(acc, load(data + at + I * lanes, n))), ...);
+      }
+    };
+    if (step->loads != Instruction::none) with_input(step->loads, compute<Action::load>);
+    if constexpr (A == Action::call) {
       float* const room = frame.saved[Formula::max_terms];
       (store(acc, room + I * lanes), ...);
       transcendental(static_cast<Primitive>(step->index), room, room, width * lanes);
-      return go(step + 1, frame, at, load(room + I * lanes)...);
+      ((acc = load(room + I * lanes)), ...);
     } else if constexpr (S == Source::accumulator) {
-      return go(step + 1, frame, at, result(acc, acc)...);
+      ((acc = result(acc, acc)), ...);
     } else if constexpr (S == Source::constant) {
-      return go(step + 1, frame, at, result(acc, splat(step->constant))...);
+      ((acc = result(acc, splat(step->constant))), ...);
     } else if constexpr (S == Source::saved) {
       const float* const saved = frame.saved[step->index];
-      return go(step + 1, frame, at, result(acc, load(saved + I * lanes))...);
+      ((acc = result(acc, load(saved + I * lanes))), ...);
     } else {
-      const auto [data, repeated] = frame.inputs[step->index];
-      if (repeated) return go(step + 1, frame, at, result(acc, splat(*data))...);
-      return go(step + 1, frame, at, result(acc, load(data + at + I * lanes, n))...);
+      with_input(step->index, result);
     }
+    if (step->stores == Instruction::none) [[likely]]
+      return go(step + 1, frame, at, acc...);
+    if (step->stores != Instruction::output) {
+      float* const saved = frame.saved[step->stores];
+      (store(acc, saved + I * lanes), ...);
+      return go(step + 1, frame, at, acc...);
+    }
+    float* const out = frame.out + at;
+    (store(acc, out + I * lanes, n), ...);
   }
 };
 
 HWY_NOINLINE void run_code(Code code, const VectorCode::Input* inputs, float* out, int64_t count) {
   // A lone function has nothing to keep in the accumulator.
-  if (code.size() == 3 && code[0].opcode == VectorCode::opcode(Action::load, Source::input) &&
-      code[1].opcode == VectorCode::opcode(Action::call) && !inputs[code[0].index].repeated) {
-    return transcendental(static_cast<Primitive>(code[1].index), inputs[code[0].index].data, out,
+  if (const Instruction& first = code[0];
+      code.size() == 1 && first.opcode == VectorCode::opcode(Action::call) &&
+      first.loads != Instruction::none && !inputs[first.loads].repeated) {
+    return transcendental(static_cast<Primitive>(first.index), inputs[first.loads].data, out,
                           count);
   }
   Frame frame;
@@ -255,18 +265,27 @@ VectorCode::VectorCode(const Formula& formula) {
   if (held != terms.size() - 1) emit(Primitive::input, terms.size() - 1, false);
 
   bool can_rectify = false;
+  uint8_t loads = Instruction::none;
   for (const Step& step : steps) {
+    if (step.action == Action::load && step.source == Source::input && &step != &steps.back()) {
+      loads = step.index;
+      can_rectify = false;
+      continue;
+    }
     const bool rectifies =
         step.action == Action::at_least && std::bit_cast<uint32_t>(step.constant) == 0;
     if (rectifies && can_rectify) {
       ++code_.back().opcode;
     } else {
-      code_.push_back({opcode(step.action, step.source), step.index, step.constant});
+      code_.push_back({.opcode = opcode(step.action, step.source),
+                       .index = step.index,
+                       .loads = std::exchange(loads, Instruction::none),
+                       .constant = step.constant});
     }
     can_rectify = step.action <= Action::multiply && !step.saves;
-    if (step.saves) code_.push_back({opcode(Action::save), *step.saves});
+    code_.back().stores = step.saves.value_or(Instruction::none);
   }
-  code_.push_back({opcode(Action::finish)});
+  code_.back().stores = Instruction::output;
 }
 
 void VectorCode::run(const Input* inputs, float* out, int64_t count) const {

@@ -36,22 +36,29 @@ class VectorCode {
     ceil,
     round,
     call,
-    save,
-    finish,
   };
 
   /// An action has an opcode for each source, and one more than each of those adds the Relu.
   static constexpr size_t variants = 8;
-  static constexpr size_t opcodes = (static_cast<size_t>(Action::finish) + 1) * variants;
+  static constexpr size_t opcodes = (static_cast<size_t>(Action::call) + 1) * variants;
   static constexpr uint8_t opcode(Action action, Source source = Source::accumulator) {
     return static_cast<uint8_t>(static_cast<size_t>(action) * variants +
                                 static_cast<size_t>(source) * 2);
   }
 
+  /// Going from one instruction to the next costs as much as its arithmetic. So each can also load
+  /// the accumulator first, and store it afterwards.
   struct Instruction {
+    static constexpr uint8_t none = UINT8_MAX;
+    static constexpr uint8_t output = none - 1;
+
     uint8_t opcode;
     /// An input, a saved term, or the `Primitive` to call.
     uint8_t index = 0;
+    /// An input.
+    uint8_t loads = none;
+    /// A term to save, or the `output`, which ends the code.
+    uint8_t stores = none;
     float constant = 0;
   };
 
