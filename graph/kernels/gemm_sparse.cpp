@@ -175,6 +175,7 @@ HWY_FLATTEN void multiply_slice(const Gemm& g, const Slice& slice) {
 /// Judges from one step each of some rows.
 bool is_worthwhile(const Gemm& g, int64_t columns) {
   constexpr int64_t samples = 16;
+  if (g.m * g.k * columns < 32768) return false;  // Looking would be a good part of the work.
   const int64_t depth = std::min(step_depth, g.k);
   int64_t found = 0;
   for (int64_t i = 0; i < samples; ++i) {
@@ -191,7 +192,7 @@ bool is_worthwhile(const Gemm& g, int64_t columns) {
 
 int64_t multiply_sparse(const Gemm& g) {
   const int64_t columns = g.n / panel * panel;
-  if (g.m == 0 || g.k == 0 || !g.runs.empty() || !is_worthwhile(g, columns)) return 0;
+  if (!g.runs.empty() || !is_worthwhile(g, columns)) return 0;
   const Slices slices(g.k);
   const int64_t parts = ceil_div(g.m, max_rows);
   for (int64_t i = 0; i < slices.count(); ++i) {

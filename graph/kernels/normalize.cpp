@@ -39,6 +39,9 @@ HWY_FLATTEN void softmax(const float* in, float* out, int64_t rows, int64_t colu
     top = hn::MaxOfLanes(Floats{}, top);
     const float sum = sum_row(columns, [&](int64_t at, int64_t n) HWY_ATTR {
       const Vec shifted = load(in + at, n) - top;
+      // The next row comes from memory while this one waits on arithmetic.
+      prefetch<2>(in + at, stride * 4);
+      prefetch<2>(out + at, stride * 4);
       const Vec e = bounded_exp(shifted);
       store(logarithm ? shifted : e, out + at, n);
       return e;
@@ -58,6 +61,7 @@ HWY_FLATTEN void layer_norm(const float* in, float* out, int64_t rows, int64_t c
     const auto element = [&](int64_t at, int64_t n) HWY_ATTR { return load(in + at, n); };
     const Vec mean = splat(p.centered ? sum_row(columns, element) / count : 0);
     const float squares = sum_row(columns, [&](int64_t at, int64_t n) HWY_ATTR {
+      prefetch<2>(in + at, columns * 4);
       const Vec deviation = element(at, n) - mean;
       return deviation * deviation;
     });

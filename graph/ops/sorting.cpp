@@ -59,13 +59,28 @@ struct TopK final : Operator {
     best.clear();
     int64_t i = 0;
     for (; best.size() < k; ++i) best.emplace_back(x[i * line.inner], i);
-    for (T bar = trim(); i < line.length; ++i) {
+    // A few are kept in order instead, so that the bar rises with each.
+    const bool few = k <= 32;
+    if (few) std::ranges::sort(best, order);
+    for (T bar = few ? best.back().first : trim(); i < line.length; ++i) {
+      const auto loses = [&](int64_t j) {
+        return Largest ? x[j * line.inner] <= bar : x[j * line.inner] >= bar;
+      };
+      while (i + 4 < line.length && loses(i) && loses(i + 1) && loses(i + 2) && loses(i + 3))
+        i += 4;
       const T next = x[i * line.inner];
-      if ((Largest ? next <= bar : next >= bar) || !beats(next, bar)) [[likely]]
-        continue;
-      best.emplace_back(next, i);
-      if (best.size() == 2 * k) bar = trim();
+      if (loses(i) || !beats(next, bar)) continue;
+      if (few) {
+        size_t at = k - 1;
+        for (; at > 0 && beats(next, best[at - 1].first); --at) best[at] = best[at - 1];
+        best[at] = {next, i};
+        bar = best.back().first;
+      } else {
+        best.emplace_back(next, i);
+        if (best.size() == 2 * k) bar = trim();
+      }
     }
+    if (few) return;
     trim();
     std::ranges::sort(best, order);
   }

@@ -14,21 +14,23 @@ int64_t pixels_of(const Geometry& g, int64_t Geometry::Axis::* size) {
   return g.axes[0].*size * g.axes[1].*size * g.axes[2].*size;
 }
 
-/// Adds one tap's value at each position of the window to the pixel that it lies on.
-void add_tap(const Geometry& g, int64_t tap, const float* values, float* plane) {
+/// Adds one tap's value at each position of the window to the pixel that it lies on. The tap is
+/// given by its place along each axis.
+void add_tap(const Geometry& g, const std::array<int64_t, 3>& tap, const float* values,
+             float* plane) {
   const auto& [depth, height, width] = g.axes;
-  const int64_t shift = width.start(0) + tap % width.kernel * width.dilation;
+  const int64_t shift = width.start(0) + tap[2] * width.dilation;
   const int64_t stride = width.stride;
   const int64_t first = std::max<int64_t>(ceil_div(-shift, stride), 0);
   const int64_t last = std::min(ceil_div(width.in - shift, stride), width.out);
-  for (int64_t row = 0; row < depth.out * height.out; ++row, values += width.out) {
-    const int64_t z =
-        depth.start(row / height.out) + tap / width.kernel / height.kernel * depth.dilation;
-    const int64_t y =
-        height.start(row % height.out) + tap / width.kernel % height.kernel * height.dilation;
-    if (z < 0 || z >= depth.in || y < 0 || y >= height.in) continue;
-    float* out = plane + (z * height.in + y) * width.in;
-    for (int64_t x = first; x < last; ++x) out[x * stride + shift] += values[x];
+  for (int64_t layer = 0; layer < depth.out; ++layer) {
+    const int64_t z = depth.start(layer) + tap[0] * depth.dilation;
+    for (int64_t row = 0; row < height.out; ++row, values += width.out) {
+      const int64_t y = height.start(row) + tap[1] * height.dilation;
+      if (z < 0 || z >= depth.in || y < 0 || y >= height.in) continue;
+      float* out = plane + (z * height.in + y) * width.in;
+      for (int64_t x = first; x < last; ++x) out[x * stride + shift] += values[x];
+    }
   }
 }
 
@@ -41,8 +43,13 @@ void fold_columns(const Geometry& g, int64_t planes, const float* columns, const
   workers.for_ranges(planes, ns, [&](int64_t first, int64_t last, Scratch&) {
     for (int64_t plane = first; plane < last; ++plane) {
       std::fill_n(out + plane * pixels, pixels, bias != nullptr ? bias[plane] : 0);
-      for (int64_t tap = 0; tap < g.taps(); ++tap) {
-        add_tap(g, tap, columns + (plane * g.taps() + tap) * positions, out + plane * pixels);
+      const float* values = columns + plane * g.taps() * positions;
+      for (int64_t z = 0; z < g.axes[0].kernel; ++z) {
+        for (int64_t y = 0; y < g.axes[1].kernel; ++y) {
+          for (int64_t x = 0; x < g.axes[2].kernel; ++x, values += positions) {
+            add_tap(g, {z, y, x}, values, out + plane * pixels);
+          }
+        }
       }
     }
   });

@@ -156,7 +156,8 @@ def others() -> Iterator[OneNode]:
     ]:
         yield OneNode("Einsum", *(x(*shape) for shape in shapes), equation=equation)
     for axis, largest in product((0, 1), (0, 1)):
-        yield OneNode("TopK", indices(30, 40, 300), [9], axis=axis, largest=largest, outputs=2)
+        for k in (9, 37):
+            yield OneNode("TopK", indices(30, 40, 300), [k], axis=axis, largest=largest, outputs=2)
     for is_sorted in (0, 1):
         yield OneNode("Unique", indices(2, 3, 20), axis=1, sorted=is_sorted, outputs=4)
     for length in (16, 21):
