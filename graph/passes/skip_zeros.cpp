@@ -32,6 +32,12 @@ bool gives_zeros(const Formula& formula, const Sparse& input_is_sparse) {
   return sparse.back();
 }
 
+bool keeps_zeros(const Node& node) {
+  constexpr std::array types{"Concat",   "Flatten", "MaxPool", "Pad",
+                             "Relayout", "Reshape", "Slice",   "Transpose"};
+  return std::ranges::find(types, node.type) != types.end();
+}
+
 }  // namespace
 
 void skip_zeros(Graph& graph) {
@@ -48,8 +54,7 @@ void skip_zeros(Graph& graph) {
       }
     } else if (const auto* elementwise = node.as<Elementwise>()) {
       sparse[node.outputs[0]] = gives_zeros(elementwise->formula(), is_sparse);
-    } else if (node.type == "Relayout" || node.type == "Reshape" || node.type == "Flatten" ||
-               node.type == "Transpose" || node.type == "Concat") {
+    } else if (keeps_zeros(node)) {
       sparse[node.outputs[0]] = is_sparse(0);
     }
   }
