@@ -135,6 +135,7 @@ HWY_FLATTEN void multiply_slice(const Gemm& g, const Slice& slice) {
   HWY_ALIGN static constexpr float zeros[strip]{};
   HWY_ALIGN float sums[max_rows * strip];
   const float* const weights = g.packed_b + slice.k * row_words;
+  const float* const later = slice.is_last(g) ? g.upcoming : weights + slice.depth * row_words;
   for (int64_t index = 0; index < strips; ++index) {
     const int64_t first = Workers::share(panels, strips, index);
     const int64_t last = Workers::share(panels, strips, index + 1);
@@ -157,8 +158,10 @@ HWY_FLATTEN void multiply_slice(const Gemm& g, const Slice& slice) {
         step.to = g.c + column;
         step.to_stride = g.c_stride;
         step.finish = finish;
-        step.next = last < panels ? weights + last * step.b_stride : step.b;
-        step.wanted = last < panels ? used[0] : 0;
+        // Which rows of the later weights will be used is a guess.
+        const float* const next = last < panels ? weights + last * step.b_stride : later;
+        step.next = next != nullptr ? next : step.b;
+        step.wanted = next != nullptr ? used[0] : 0;
       }
       multiply(step, last - first, i + 1 == steps);
       step.a += step_depth;
