@@ -45,6 +45,7 @@ def open_optimum(folder: Path, threads: int) -> Translator:
     torch.set_num_threads(1)
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
+    options.log_severity_level = 3
     model = ORTModelForSeq2SeqLM.from_pretrained(folder, session_options=options)
 
     def translate(rows: Rows, beam: int, steps: int) -> Rows:
